@@ -1,30 +1,43 @@
-PYTHON ?= python3
-BIN := .venv/bin
+PYTHON ?= $(shell scripts/find-python $$(cat .python-version))
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+IDENTIFY := -c 'import os, sys; print(os.path.realpath(sys.base_prefix), sys.version)'
+WANTED := $(shell $(PYTHON) $(IDENTIFY) 2>/dev/null)
+PRESENT := $(shell $(BIN)/python $(IDENTIFY) 2>/dev/null)
 
 .PHONY: demo test lint benchmark
 
-demo: .venv/installed
+demo: $(VENV)/installed
 	$(BIN)/fedcohort demo
 
-test: .venv/installed-dev
-	$(BIN)/pytest
+test: $(VENV)/installed-dev
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
-lint: .venv/installed-dev
+lint: $(VENV)/installed-dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-benchmark: .venv/installed-dev
+benchmark: $(VENV)/installed-dev
 	$(BIN)/python benchmarks/rounds.py
 
-$(BIN)/pip:
-	$(PYTHON) -m venv .venv
+# An environment of another Python is rebuilt.
+ifneq ($(PRESENT),$(WANTED))
+.PHONY: $(VENV)/pyvenv.cfg
+endif
 
-.venv/installed: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install --quiet -c constraints.txt -e .
+$(VENV)/pyvenv.cfg:
+	$(if $(WANTED),,$(error fedcohort needs Python 3.14 or later. Install it, or give PYTHON=/path/to/python))
+	$(PYTHON) -m venv --clear $(VENV)
+
+$(VENV)/installed: pyproject.toml $(VENV)/pyvenv.cfg
+	@echo "Installing into $(VENV). It takes a few minutes, and the README gives its size."
+	$(BIN)/pip install -e .
 	touch $@
 
-.venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
-	touch $@ .venv/installed
+$(VENV)/installed-dev: pyproject.toml $(VENV)/pyvenv.cfg
+	@echo "Installing into $(VENV). It takes a few minutes, and the README gives its size."
+	$(BIN)/pip install -e '.[dev]'
+	touch $@ $(VENV)/installed

@@ -1,13 +1,12 @@
-FROM python:3.11-slim-bookworm
+FROM python:3.14-slim-bookworm
 
 ENV PIP_NO_CACHE_DIR=1 PIP_ROOT_USER_ACTION=ignore PYTHONUNBUFFERED=1 MPLCONFIGDIR=/tmp/matplotlib
 
 # PyPI's torch for Linux brings several GB of CUDA libraries; PyTorch's own index has a CPU build.
-COPY constraints.txt /src/
-RUN pip install --quiet -c /src/constraints.txt --index-url https://download.pytorch.org/whl/cpu torch
+RUN pip install --index-url https://download.pytorch.org/whl/cpu torch
 
 COPY . /src
-RUN pip install --quiet -c /src/constraints.txt /src
+RUN pip install /src
 
 # A new named volume takes the owner of the folder that it is first mounted on.
 RUN useradd --uid 1000 fedcohort && install -d -o fedcohort /state \

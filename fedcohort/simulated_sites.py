@@ -5,7 +5,6 @@ import logging
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -23,8 +22,6 @@ from fedcohort_core.site import MIN_CELL, Site
 from fedcohort_core.splits import assign_roles
 from fedcohort_core.study import Study
 from fedcohort_strategies.training import train_alone
-
-T = TypeVar("T")
 
 
 def secret_of(study: Study, site: str) -> bytes:
@@ -76,7 +73,7 @@ def train_pooled(study: Study, sites: Mapping[str, Rows]) -> dict[str, Array | N
     return weights
 
 
-def when_idle(job: Callable[[], T]) -> T:
+def when_idle[T](job: Callable[[], T]) -> T:
     """In a process of its own, which gives way to the sites so as not to slow their rounds."""
     os.nice(19)
     return job()

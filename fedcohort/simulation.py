@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from fedcohort_client.tables.mapping import Given
     from fedcohort_server.driver import Progress
 
-FilePath = str | os.PathLike[str]
+type FilePath = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -35,21 +35,21 @@ class Run:
     """results: the content of results.json. folder: where the run was written, if anywhere."""
 
     results: dict[str, Any]
-    models: "Mapping[str, Classifier]"
+    models: Mapping[str, Classifier]
     folder: Path | None
 
 
 def simulate(
     study: FilePath | Mapping[str, Any],
-    data: "Mapping[str, pd.DataFrame | FilePath] | pd.DataFrame | FilePath",
+    data: Mapping[str, pd.DataFrame | FilePath] | pd.DataFrame | FilePath,
     *,
     site_column: str | None = None,
     out: FilePath | None = None,
-    mappings: "Mapping[str, Given] | FilePath | None" = None,
+    mappings: Mapping[str, Given] | FilePath | None = None,
     in_process: bool = False,
     epsilons: Sequence[float] = (),
     device: str | None = None,
-    progress: "Progress | None" = None,
+    progress: Progress | None = None,
 ) -> Run:
     """Run a study with one process a site, or all in this one, which gives the same numbers.
 
@@ -102,7 +102,7 @@ def _vertical(
     mappings: Any,
     folder: Path | None,
     launcher: Launcher | None,
-    progress: "Progress | None",
+    progress: Progress | None,
 ) -> Run:
     from fedcohort import federation, vertical_simulation
     from fedcohort.joint_model import JointModel

@@ -45,7 +45,7 @@ def show_messages(level: int, *, timed: bool = False) -> None:
 
 
 @contextmanager
-def progress_bars() -> "Iterator[driver.Progress]":
+def progress_bars() -> Iterator[driver.Progress]:
     """A bar for each stage on a terminal, and a line for each in a log."""
     tasks: dict[str, TaskID] = {}
     made: dict[str, dict[str, int]] = {}
@@ -59,7 +59,7 @@ def progress_bars() -> "Iterator[driver.Progress]":
         refresh_per_second=4,
     )
 
-    def update(stage: "Stage", done: int, total: int | None) -> None:
+    def update(stage: Stage, done: int, total: int | None) -> None:
         if (activity := stage.activity) not in tasks:
             tasks[activity] = bars.add_task(activity, total=total)
             if bars.disable:

@@ -13,7 +13,7 @@ from fedcohort_core.vertical.study import VerticalStudy
 from fedcohort_strategies.vertical import holder, parts
 from fedcohort_strategies.vertical.assessment import Tested
 
-Arms = dict[str, dict[str, tuple[Array, Array]]]
+type Arms = dict[str, dict[str, tuple[Array, Array]]]
 HOMES = "parties"
 
 

@@ -17,14 +17,12 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from importlib import import_module
 from multiprocessing.connection import Connection
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Self
 
 from fedcohort_core.errors import FedcohortError
 
-T = TypeVar("T")
 
-
-class Worker(Generic[T]):
+class Worker[T]:
     def __init__(self, name: str, connection: Connection) -> None:
         self._name, self._connection = name, connection
         self._outcome: tuple[bool, Any] | None = None
@@ -37,7 +35,7 @@ class Worker(Generic[T]):
     def result(self) -> T:
         try:
             self._outcome = self._outcome or self._connection.recv()
-        except (EOFError, OSError):
+        except EOFError, OSError:
             raise FedcohortError(
                 f"The process of {self._name} was killed, perhaps for lack of memory."
             ) from None
@@ -80,7 +78,7 @@ class Launcher:
             worker.close()
         self._process.wait()
 
-    def start(self, name: str, job: Callable[[], T]) -> Worker[T]:
+    def start[T](self, name: str, job: Callable[[], T]) -> Worker[T]:
         """job: must pickle."""
         ours, theirs = socket.socketpair()
         connection = Connection(ours.detach())

@@ -50,8 +50,9 @@ def alive(processes):
 class Running:
     """A command in the background, with all that it has printed."""
 
-    def __init__(self, log, arguments, env=None, prefix=()):
-        self.log, self._command, self._env = log, [*prefix, *COMMAND, *map(str, arguments)], env
+    def __init__(self, log, arguments, env=None, prefix=(), python=sys.executable):
+        self.log, self._env = log, env
+        self._command = [*prefix, python, *COMMAND[1:], *map(str, arguments)]
         self.start()
 
     def start(self):

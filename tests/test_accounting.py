@@ -1,4 +1,3 @@
-import dp_accounting
 import pytest
 
 import synthetic
@@ -8,6 +7,7 @@ from synthetic import hospitals, run
 
 
 def independent_epsilon(history, delta, about):
+    dp_accounting = pytest.importorskip("dp_accounting", reason="it has no build for Python 3.15")
     accountant = dp_accounting.pld.PLDAccountant(value_discretization_interval=about / 2000)
     for multiplier, rate, steps in history:
         event = dp_accounting.PoissonSampledDpEvent(rate, dp_accounting.GaussianDpEvent(multiplier))

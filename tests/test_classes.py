@@ -41,7 +41,7 @@ def test_risks_and_metrics_equal_scikit_learn(l1, l2):
     test, outcome = frame.split == "test", frame.fate.map(CLASSES.index)
     inputs = standardised(design(table, frame), ~test)
     reference = LogisticRegression(
-        C=1 / (l1 + l2), l1_ratio=l1 / (l1 + l2), solver="saga", tol=1e-11, max_iter=100_000
+        alpha=l1 + l2, l1_ratio=l1 / (l1 + l2), solver="saga", tol=1e-11, max_iter=100_000
     )
     risks = reference.fit(inputs[~test], outcome[~test]).predict_proba(inputs[test])
     np.testing.assert_allclose(finished.models["m"].risk(frame[test]), risks, atol=1e-5)

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 import torch
 
-import vertical
 from fedcohort import InputError
 from synthetic import QUICK_MLP, hospitals, pool, run, study
 
@@ -17,6 +16,8 @@ def test_a_device_that_is_not_there_is_refused(device, message):
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 def test_a_gpu_matches_the_cpu(scans):
+    import vertical
+
     sites, models = hospitals(), {"m": QUICK_MLP | {"optimizer": "adam"}}
     private = study({"m": QUICK_MLP | {"batch_size": 32}}) | {"privacy": {"epsilon": 4}}
     table, data = vertical.with_scans(scans, train_encoder=True)

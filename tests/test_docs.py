@@ -21,6 +21,7 @@ from fedcohort_core import stages
 from fedcohort_core.kit import Kit
 from fedcohort_server.grpc_grid import GrpcGrid
 from fedcohort_strategies import training
+from optional import needs_tenseal
 from processes import free_port
 from synthetic import hospitals, study
 
@@ -29,7 +30,7 @@ OWN_STRATEGY, OWN_APP = re.findall(
     r"```python\n(.*?)```", (ROOT / "docs" / "strategies.md").read_text(), re.DOTALL
 )
 PAGES = ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))
-LONG = "vertical", "differential-privacy", "heart-study", "covid-study", "diabetes-study"
+LONG = "differential-privacy", "heart-study", "covid-study", "diabetes-study"
 
 
 def blocks(page, language):
@@ -50,7 +51,12 @@ def test_every_command_in_the_manual_parses():
 
 @pytest.mark.parametrize(
     "page",
-    ["../README", "tutorial", *(pytest.param(page, marks=pytest.mark.slow) for page in LONG)],
+    [
+        "../README",
+        "tutorial",
+        pytest.param("vertical", marks=[pytest.mark.slow, needs_tenseal]),
+        *(pytest.param(page, marks=pytest.mark.slow) for page in LONG),
+    ],
 )
 def test_a_pages_commands_run_as_written(page, tmp_path):
     """All but those that install."""

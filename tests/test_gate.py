@@ -50,7 +50,7 @@ def test_nothing_that_the_coordinator_receives_holds_a_sites_own_numbers(monkeyp
     # Eight bytes at a time, since narrow words alone would coincide by chance.
     sent, true, masks = (
         np.concatenate([own.view(np.uint8)[: own.nbytes // 8 * 8].view("<u8") for own in part])
-        for part in (words, plain, map(np.subtract, words, plain))
+        for part in (words, plain, map(np.subtract, words, plain, strict=True))
     )
     assert not np.isin(sent, true).any()
     assert len(np.unique(masks)) == len(masks)

@@ -12,7 +12,7 @@ from synthetic import design, estimates, hospitals, metric, number, pool, run, s
 
 def reference(l1, l2, inputs, outcome, tol=1e-11):
     model = LogisticRegression(
-        C=1 / (l1 + l2),
+        alpha=l1 + l2,
         l1_ratio=l1 / (l1 + l2),
         solver="saga",
         tol=tol,

@@ -3,7 +3,6 @@
 import json
 
 import numpy as np
-import onnxruntime
 import pytest
 from sklearn.base import clone, is_classifier
 from sklearn.calibration import CalibratedClassifierCV
@@ -48,6 +47,7 @@ def trained(tmp_path_factory):
 
 
 def onnx_risk(path, frame):
+    onnxruntime = pytest.importorskip("onnxruntime", reason="it has no build for Python 3.15")
     session, feed = onnxruntime.InferenceSession(path), {}
     for own in session.get_inputs():
         cells = frame[own.name]

@@ -47,7 +47,7 @@ def test_ridge_equals_scikit_learn_in_every_replicate(public_data, data):
     frame, (_, weights) = pool(sites), Bench(table, sites).train()
     terms, outcome = design(table, frame), frame[table["outcome"]["column"]] > 0
     for found, test in zip(weights, synthetic.tested(table, sites), strict=True):
-        reference = LogisticRegression(C=1, solver="newton-cholesky", tol=1e-12)
+        reference = LogisticRegression(alpha=1, solver="newton-cholesky", tol=1e-12)
         reference.fit(standardised(terms, ~test)[~test], outcome[~test])
         np.testing.assert_allclose(found[:-1], reference.coef_[0], atol=1e-6)
 

@@ -1,9 +1,17 @@
-"""Small vertical studies, and their two parties in this process."""
+"""Small vertical studies, and their two parties in this process.
+
+Without TenSEAL, a test module that imports this one is skipped.
+"""
 
 import tomllib
 
 import numpy as np
 import pandas as pd
+import pytest
+
+from optional import NO_TENSEAL
+
+pytest.importorskip("tenseal", reason=NO_TENSEAL)
 
 import synthetic
 from fedcohort import examples

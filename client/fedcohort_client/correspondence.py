@@ -32,7 +32,7 @@ class Correspondence:
     turn: int
 
     @classmethod
-    def begin(cls, party: Party, share: Share | None, keying: str, seal: Seal) -> "Correspondence":
+    def begin(cls, party: Party, share: Share | None, keying: str, seal: Seal) -> Correspondence:
         opens = party.name == party.study.holder
         if share is None:
             return cls(keying, seal, Speaker(partial(parts.of, party)), int(not opens))
@@ -45,7 +45,7 @@ class Correspondence:
             raise RefusedError(Refusal.STALE_KEYS, "The conversation must start again.")
         try:
             heard = self.seal.open(request.letter.tobytes(), self.turn - 1) if self.turn else b""
-        except (InvalidTag, ValueError):
+        except InvalidTag, ValueError:
             raise RefusedError(Refusal.UNPLANNED, "A letter was changed on its way.") from None
         letter, self.turn = self.speaker.turn(heard), -1
         return arrays.named(

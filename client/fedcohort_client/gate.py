@@ -23,7 +23,7 @@ from fedcohort_core.handshake import Finish, Hello, Roster
 from fedcohort_core.plan import Release
 from fedcohort_core.refusals import Refusal, RefusedError
 
-Handler = Callable[[Message, Context], Message]
+type Handler = Callable[[Message, Context], Message]
 # A private study sends these as one code, which a missing kit or study file would give too.
 _ABOUT_THE_DATA = Refusal.DATA, Refusal.DATA_CHANGED, Refusal.FAILED
 
@@ -70,8 +70,10 @@ class ExitGate:
         # A letter is sealed afresh each time, and its turn is checked against the conversation.
         relayed = release.request.release == "relay"
         exchange = asked.stage if relayed else f"{asked.stage} {asked.kind} {round}"
+        # Another version of the protocol asks other questions under the same names.
+        key = f"{PROTOCOL} {exchange}"
         digest = b"" if relayed else asked.digest
-        earlier, used = (not relayed and store.answered(study, exchange)) or (digest, None)
+        earlier, used = (not relayed and store.answered(study, key)) or (digest, None)
         if earlier != digest:
             raise RefusedError(
                 Refusal.NEW_INPUTS,
@@ -94,7 +96,7 @@ class ExitGate:
             body = hospital.correspondence.sealed(answer, round)
         else:
             body = protection.protect(hospital, release, request, answer, digest)
-        store.set_answered(study, exchange, digest, asked.keying)
+        store.set_answered(study, key, digest, asked.keying)
         masked = release.request.release == "sum" and len(membership.engagement.sites) > 1
         _log(
             hospital,

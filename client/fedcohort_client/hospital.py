@@ -44,7 +44,7 @@ class Hospital:
     folder: Path | None = None
     new_run: bool = False
     share: Share | None = None
-    correspondence: "Correspondence | None" = field(default=None, init=False)
+    correspondence: Correspondence | None = field(default=None, init=False)
     _site: Site | None = field(default=None, init=False)
     _sites: list[str] = field(default_factory=list, init=False)
     _plan: Plan | None = field(default=None, init=False)

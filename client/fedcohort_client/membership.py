@@ -15,6 +15,7 @@ from pydantic import BaseModel
 from fedcohort_client import ledger, own_results
 from fedcohort_client.hospital import Hospital, log
 from fedcohort_core import secure_sum
+from fedcohort_core.envelope import PROTOCOL
 from fedcohort_core.handshake import Finish, Greeting, Hello, Roster
 from fedcohort_core.kit import name_of
 from fedcohort_core.refusals import Refusal, RefusedError
@@ -33,6 +34,7 @@ class Engagement(BaseModel):
     """
     data: digest of the rows. private_key, public_keys: for masks, in hex. keying: their name.
     phase: "finished" once the coordinator has said so, and "left" once the client has stopped.
+    protocol: its version when the site joined the run.
     """
 
     run: str = ""
@@ -42,6 +44,7 @@ class Engagement(BaseModel):
     public_keys: dict[str, str] = {}
     keying: str = ""
     phase: Literal["running", "finished", "left"] = "running"
+    protocol: int = 1
 
 
 class Membership:
@@ -71,6 +74,13 @@ class Membership:
                 + "\nAgree on one study file, and start the client with it.",
             )
         store, study = hospital.store, hospital.study
+        earlier_release = hello.run == self.engagement.run and self.engagement.protocol != PROTOCOL
+        if earlier_release and store.has_answered(self._study):
+            raise RefusedError(
+                Refusal.EARLIER_RELEASE,
+                "This site began this run under an earlier release of fedcohort, and cannot go on "
+                "with it. Have the coordinator start a new run with another --out.",
+            )
         paid = ledger.is_charged(store, study, hello.run)
         hospital.policy.require(study, hospital.kit.name, None if paid else ledger.spent(store))
         if hello.run != self.engagement.run:
@@ -92,6 +102,7 @@ class Membership:
             private_key=private.hex(),
             keying="",
             phase="running",
+            protocol=PROTOCOL,
         )
         public = secure_sum.public_key(private)
         if not (eligible := study.has_enough_cases(hospital.rows())):

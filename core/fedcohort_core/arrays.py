@@ -2,24 +2,21 @@
 
 from collections.abc import Mapping
 from dataclasses import field, fields
-from typing import Any, ClassVar, Protocol, TypeVar
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
-Array = NDArray[Any]
-Arrays = dict[str, Array]
-Shapes = dict[str, tuple[int, ...]]
+type Array = NDArray[Any]
+type Arrays = dict[str, Array]
+type Shapes = dict[str, tuple[int, ...]]
 
 
 class Record(Protocol):
     """A dataclass whose fields are arrays or plain numbers."""
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
-
-
-R = TypeVar("R", bound=Record)
 
 
 def to_bytes(arrays: Mapping[str, Array]) -> bytes:
@@ -38,7 +35,7 @@ def pack(record: Record) -> Arrays:
     return {item.name: np.asarray(getattr(record, item.name)) for item in fields(record)}
 
 
-def unpack(kind: type[R], arrays: Mapping[str, Array]) -> R:
+def unpack[R: Record](kind: type[R], arrays: Mapping[str, Array]) -> R:
     return kind(**{name: a if a.ndim else a.item() for name, a in arrays.items()})
 
 

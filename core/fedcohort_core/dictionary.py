@@ -118,7 +118,7 @@ class Category(Settings):
 
 
 Feature = Annotated[Number | Category, Field(discriminator="type")]
-Features = Mapping[str, Number | Category]
+type Features = Mapping[str, Number | Category]
 
 
 Values = Annotated[list[Value], Field(min_length=1)]

@@ -36,7 +36,7 @@ def disclose(reply: Arrays, min_cell: int, counts: Collection[str]) -> Arrays:
 
 def rounded(counts: Array, patients: Array, min_cell: int) -> Array:
     """A breakdown's counts to the nearest 5, or NaN."""
-    return np.where(patients >= min_cell + MARGIN, np.rint(counts / 5) * 5, np.nan)
+    return np.asarray(np.where(patients >= min_cell + MARGIN, np.rint(counts / 5) * 5, np.nan))
 
 
 def merge_bins(counts: Array, least: float, most: int) -> Array:

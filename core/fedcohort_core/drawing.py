@@ -4,14 +4,12 @@ import io
 import warnings
 from collections.abc import Callable, Sequence
 from functools import wraps
-from typing import Any, ParamSpec
+from typing import Any
 
 import matplotlib as mpl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
-
-P = ParamSpec("P")
 
 # Okabe and Ito's colours, which readers with any kind of colour blindness can tell apart.
 COLOURS = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"
@@ -38,7 +36,7 @@ _STYLE: dict[Any, Any] = {
 }
 
 
-def as_svg(draw: Callable[P, Figure | None]) -> Callable[P, str | None]:
+def as_svg[**P](draw: Callable[P, Figure | None]) -> Callable[P, str | None]:
     @wraps(draw)
     def render(*args: P.args, **kwargs: P.kwargs) -> str | None:
         with mpl.rc_context(_STYLE), warnings.catch_warnings():

@@ -2,7 +2,6 @@
 
 import hashlib
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MessageType, RecordDict
@@ -12,10 +11,7 @@ from pydantic_core import from_json
 from fedcohort_core import arrays
 from fedcohort_core.requests import Request
 
-PROTOCOL = 1
-
-M = TypeVar("M", bound=BaseModel)
-R = TypeVar("R")
+PROTOCOL = 2
 
 
 @dataclass(frozen=True)
@@ -34,14 +30,14 @@ class Envelope:
     protocol: int
 
     @classmethod
-    def read(cls, message: Message) -> "Envelope":
+    def read(cls, message: Message) -> Envelope:
         head = head_of(message)
         kind, stage, fields, keying = (str(head.get(key, "")) for key in _TEXTS)
         protocol = head.get("protocol")
         version = protocol if isinstance(protocol, int) else 0
         return cls(kind, stage, fields, body_of(message), keying, version)
 
-    def open(self, kind: type[M]) -> M:
+    def open[M: BaseModel](self, kind: type[M]) -> M:
         if issubclass(kind, Request):
             return kind.model_validate(from_json(self.fields) | arrays.from_bytes(self.body))
         return kind.model_validate_json(self.fields)
@@ -98,7 +94,7 @@ def body_of(message: Message) -> bytes:
     return _record(message, "body", ArrayRecord)["bytes"].data
 
 
-def _record(message: Message, name: str, kind: type[R]) -> R:
+def _record[R](message: Message, name: str, kind: type[R]) -> R:
     # Flower's typed views, such as `array_records`, are rebuilt at every use.
     record = message.content[name]
     if not isinstance(record, kind):

@@ -37,7 +37,7 @@ class Greeting(_Control):
     @classmethod
     def sign(
         cls, kit: Kit, hello: Hello, mask_key: bytes, min_cell: int, eligible: bool = True
-    ) -> "Greeting":
+    ) -> Greeting:
         return cls(
             certificate=kit.certificate.decode(),
             mask_key=mask_key.hex(),

@@ -16,7 +16,7 @@ from pydantic import Field
 from fedcohort_core.errors import InputError
 from fedcohort_core.settings import Settings, read_text
 
-Role = Literal["site", "coordinator"]
+type Role = Literal["site", "coordinator"]
 ADDRESS, AUTHORITY, CERTIFICATE, KEY = "kit.toml", "authority.pem", "certificate.pem", "key.pem"
 MEMBERS = "sites.toml"
 _SIGNATURE = ec.ECDSA(hashes.SHA256())
@@ -80,7 +80,7 @@ class Kit:
 def load_key(pem: bytes) -> ec.EllipticCurvePrivateKey:
     try:
         key = serialization.load_pem_private_key(pem, password=None)
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise ValueError("the private key is damaged or has a password") from None
     if not isinstance(key, ec.EllipticCurvePrivateKey):
         raise ValueError("the private key is not an elliptic-curve key")
@@ -103,7 +103,7 @@ def verify_certificate(pem: bytes, authority: bytes, role: Role) -> x509.Certifi
         raise ValueError("a certificate is damaged") from None
     try:
         certificate.verify_directly_issued_by(issuer)
-    except (ValueError, TypeError, InvalidSignature):
+    except ValueError, TypeError, InvalidSignature:
         raise ValueError("the certificate is from another federation") from None
     if _attribute(certificate.subject, NameOID.ORGANIZATIONAL_UNIT_NAME) != role:
         raise ValueError(f"the certificate is not a {role}'s")

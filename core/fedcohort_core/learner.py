@@ -24,12 +24,12 @@ _SLAB_VALUES = 2**17
 _MIN_BATCH = 4
 _LOSS_BATCH = 256
 
-Epoch = tuple[int, int]
+type Epoch = tuple[int, int]
 """Steps, and rows a step."""
 
 
 class Learner:
-    def __init__(self, site: "Site", model: str) -> None:
+    def __init__(self, site: Site, model: str) -> None:
         self._site, self._model = site, model
         self._network, self._balance = site.study.network(model), site.study.models[model].balance
         self._stack = lru_cache(maxsize=4)(partial(Stack, self._network))

@@ -24,7 +24,7 @@ Z = 1.959964
 # Where a risk rounds to 0 or 1 in double precision. Sums of squares are in units of it.
 MAX_LOGIT = 36.0
 
-Measured = tuple[Array, Array]
+type Measured = tuple[Array, Array]
 """Each problem's value, and its variance over test sets of that size."""
 
 
@@ -178,7 +178,7 @@ def summarise(
     return summary
 
 
-Estimates = dict[str, dict[str, float] | None]
+type Estimates = dict[str, dict[str, float] | None]
 
 
 def estimates(metrics: Mapping[str, Metric], summary: Array) -> Estimates:

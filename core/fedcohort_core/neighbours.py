@@ -71,7 +71,7 @@ class Neighbours:
         for feature in np.flatnonzero(~present[0].all(axis=0)):
             lacking, giving = ~present[0][:, feature], present[1][:, feature]
             near = np.full((lacking.sum(), self._candidates), -1, np.int32)
-            if count := min(self._candidates, giving.sum()):
+            if count := min(self._candidates, int(giving.sum())):
                 own = distance[lacking][:, giving]
                 best = np.argpartition(own, count - 1, axis=1)[:, :count]
                 best = np.take_along_axis(best, np.take_along_axis(own, best, 1).argsort(1), 1)

@@ -53,7 +53,7 @@ class Release:
         return self.size * self.request.words.dtype.itemsize
 
 
-Plan = dict[tuple[str, str], Release]
+type Plan = dict[tuple[str, str], Release]
 
 
 def plan(study: Study) -> Plan:
@@ -82,7 +82,7 @@ def _with_noise(study: Study, release: Release) -> Release:
     )
 
 
-Questions = Iterator[tuple[Stage, dict[type[Request], int]]]
+type Questions = Iterator[tuple[Stage, dict[type[Request], int]]]
 
 
 def _all_questions(study: Study) -> Questions:

@@ -27,6 +27,7 @@ class Refusal(IntEnum):
     LEADING_ZEROS = 116
     OTHER_SHARE = 117
     EMPTY_SPLIT = 118
+    EARLIER_RELEASE = 119
 
     @property
     def reason(self) -> str:
@@ -85,6 +86,10 @@ _REASONS = {
     ),
     Refusal.OTHER_SHARE: "holds a share of the model from another run than the other party's",
     Refusal.EMPTY_SPLIT: "found that the split leaves no test patient, or too few to train on",
+    Refusal.EARLIER_RELEASE: (
+        "began this run under an earlier release, and cannot go on with it; start a new run with "
+        "another --out"
+    ),
     Refusal.SETUP: "has stopped; its steward has been shown why",
 }
 

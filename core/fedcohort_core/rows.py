@@ -38,7 +38,7 @@ class Rows:
         return int(self.patient.max(initial=-1)) + 1
 
     @cached_property
-    def first(self) -> "Rows":
+    def first(self) -> Rows:
         """Each patient's first row."""
         if self.patients == len(self):
             return self
@@ -75,7 +75,7 @@ class Rows:
         """chosen: [row] flags."""
         return int((chosen if self.patients == len(self) else self.by_patient(chosen)).sum())
 
-    def take(self, chosen: Array) -> "Rows":
+    def take(self, chosen: Array) -> Rows:
         patient = np.unique(self.patient[chosen], return_inverse=True)[1]
         identity = self.identity[chosen] if self.identity.size else self.identity
         values, outcome, test = (part[chosen] for part in (self.values, self.outcome, self.test))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
@@ -23,8 +23,6 @@ if TYPE_CHECKING:
 MIN_CELL = 10
 _SLAB_VALUES = 2**18
 _CACHED_VALUES = 2**27
-
-T = TypeVar("T")
 
 
 class Memory(Protocol):
@@ -120,7 +118,7 @@ class Site:
         return self.memory[f"selected.{model}"]["terms"] if selects else None
 
     @cached_property
-    def alone(self) -> "Site":
+    def alone(self) -> Site:
         """The same rows and splits, knowing nothing of the federation."""
         study = self.study.among(0)
         site = Site(study, self.rows, self.secret, roles=self.roles[: study.replicates])
@@ -129,18 +127,18 @@ class Site:
             site._neighbours = self._neighbours
         return site
 
-    def learner(self, model: str) -> "Learner":
+    def learner(self, model: str) -> Learner:
         # Imported here so that only a site that takes gradient steps pays for importing torch.
         from fedcohort_core.learner import Learner
 
         return self.cached("learner", model, lambda: Learner(self, model))
 
-    def private_learner(self, model: str) -> "PrivateLearner":
+    def private_learner(self, model: str) -> PrivateLearner:
         from fedcohort_core.privacy.learner import PrivateLearner
 
         return self.cached("private learner", model, lambda: PrivateLearner(self, model))
 
-    def cached(self, slot: str, key: Hashable, make: Callable[[], T]) -> T:
+    def cached[T](self, slot: str, key: Hashable, make: Callable[[], T]) -> T:
         """What `make` returns, kept until the slot is asked for another key."""
         if slot not in self._slots or self._slots[slot][0] != key:
             self._slots.pop(slot, None)

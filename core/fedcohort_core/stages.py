@@ -38,7 +38,7 @@ _ACTIVITIES = {
     "overlap": "Counting patients",
     "joint_results": "Testing {model}",
 }
-Kind = Literal[
+type Kind = Literal[
     "census",
     "table_quantiles",
     "table",

@@ -46,7 +46,7 @@ class Steps:
     balanced: bool = True
 
     @classmethod
-    def of(cls, model: Model, *, penalised: bool = False) -> "Steps":
+    def of(cls, model: Model, *, penalised: bool = False) -> Steps:
         """penalised: whether an `l2` that the model doesn't set is the usual one, or 0."""
         rate = model.learning_rate or _LEARNING_RATES[model.optimizer]
         l2 = model.l2 if penalised else model.l2 or 0

@@ -32,7 +32,7 @@ MAX_TERMS = 5_000
 MAX_SUBGROUPS = 100
 MAX_PARAMETERS = 2**26
 
-Arm = Literal["federated", "local", "pooled", "personalised", "left_out"]
+type Arm = Literal["federated", "local", "pooled", "personalised", "left_out"]
 
 
 class Study(Settings):
@@ -69,7 +69,7 @@ class Study(Settings):
         study._simulated = self._simulated if simulated is None else simulated
         return study
 
-    def without_privacy(self) -> "Study":
+    def without_privacy(self) -> Study:
         """The nearest study with no noise, to compare with."""
         table = self.model_dump(exclude_unset=True, exclude={"privacy"})
         for model in table["models"].values():

@@ -69,7 +69,7 @@ class Column:
                 or cells[at] == "Na"
                 or (cells[at] == "-" and "+" in cells)
             ):
-                rows[keys[at]] += counts[at]
+                rows[keys[at]] += int(counts[at])
                 spelt.setdefault(keys[at], cells[at])
         place = {key: at for at, (key, _) in enumerate(rows.most_common())}
         codes = np.array([place.get(key, -1) for key in keys], dtype=int)
@@ -101,7 +101,8 @@ class Column:
     @cached_property
     def values(self) -> Array:
         """A numeric column's distinct ones."""
-        return np.sort(pc.unique(pa.array(self.numbers.values, from_pandas=True).drop_null()))
+        present = pa.array(self.numbers.values, from_pandas=True).drop_null()
+        return np.sort(np.asarray(pc.unique(present)))
 
     def count(self, rows: Array) -> int:
         """The patients among those rows."""

@@ -30,6 +30,7 @@ NOISE = [
 ]
 _DIABETES = "250.00", "E11.9"
 _YEAR = 365
+_DAY = np.timedelta64(1, "D")
 
 
 def write(
@@ -39,7 +40,7 @@ def write(
     rng, everyone = np.random.default_rng(seed), np.arange(patients)
     sizes = rng.lognormal(0, 0.7, sites)
     site = rng.choice(sites, patients, p=sizes / sizes.sum())
-    onset = np.datetime64("2001-01-01") + rng.integers(0, 8 * _YEAR, patients)
+    onset = np.datetime64("2001-01-01") + rng.integers(0, 8 * _YEAR, patients) * _DAY
     followed = rng.integers(3 * _YEAR, 13 * _YEAR, patients)
 
     visitor = everyone.repeat(rng.poisson(6 + 3.4 * followed / _YEAR))
@@ -48,7 +49,7 @@ def write(
         rng.choice(3, len(day), p=[0.88, 0.06, 0.06]),
         pd.Index(["outpatient", "inpatient", "emergency"]),
     )
-    dates = onset[visitor] + day
+    dates = onset[visitor] + day * _DAY
 
     factors = list(dict.fromkeys(code for own in PLANTED.values() for code in own))
     codes = [_DIABETES, *NOISE, *factors, *COMPLICATIONS.values()]
@@ -75,14 +76,15 @@ def write(
         when = rng.integers(4 * _YEAR + 180, 8 * _YEAR, patients)
         diagnose((logit + rng.logistic(size=patients) > 0) & (when < followed), when, code)
     patient, days, which, encounter = map(np.concatenate, zip(*rows, strict=True))
-    newer = (onset[patient] + days >= np.datetime64("2015-10-01")).astype(int)
+    diagnosed = onset[patient] + days * _DAY
+    newer = (diagnosed >= np.datetime64("2015-10-01")).astype(int)
     spelt = pd.Index([own for pair in codes for own in pair])
 
     tested = everyone[rng.random(patients) < 0.9].repeat(2)
     tables = {
         "patients": {
             "patient_id": everyone,
-            "birth_date": onset - rng.integers(15 * _YEAR, 80 * _YEAR, patients),
+            "birth_date": onset - rng.integers(15 * _YEAR, 80 * _YEAR, patients) * _DAY,
             "sex": rng.choice(["F", "M"], patients),
             "death_date": pd.array([None] * patients, "string"),
             "hospital": np.array([f"Synthetic {number + 1:02}" for number in range(sites)])[site],
@@ -97,14 +99,14 @@ def write(
         "diagnoses": {
             "patient_id": patient,
             "encounter_id": pd.Series(encounter, dtype="Int64").mask(encounter < 0),
-            "date": onset[patient] + days,
+            "date": diagnosed,
             "system": pd.Categorical.from_codes(newer, pd.Index(["icd9", "icd10"])),
             "code": pd.Categorical.from_codes(2 * which + newer, spelt),
             "primary": (encounter >= 0).astype(int),
         },
         "labs": {
             "patient_id": tested,
-            "date": onset[tested] - np.resize([90, 0], len(tested)),
+            "date": onset[tested] - np.resize([90, 0], len(tested)) * _DAY,
             "loinc": "4548-4",
             "value": rng.normal(7.8, 0.8, len(tested)).round(1),
             "unit": "%",

@@ -5,27 +5,28 @@ import shutil
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Final, Literal
 
 import numpy as np
 from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError
 
 from fedcohort_core import arrays, files
-from fedcohort_core.arrays import Array, Arrays, R
+from fedcohort_core.arrays import Array, Arrays, Record
 from fedcohort_core.errors import InputError
 from fedcohort_core.stages import Stage
 from fedcohort_core.study import Study
 from fedcohort_server.queue_grid import log
 
 FOLDER = "resume"
+FORMAT: Final = 2
 _RECORD = "run.json"
 
 
 class RunRecord(BaseModel):
     """study: its digest. fixed: whether the sites have been asked for a sum. told: of the end."""
 
-    format: Literal[1] = 1
+    format: Literal[1, 2] = FORMAT
     run: str
     study: str
     sites: list[str]
@@ -52,7 +53,7 @@ class Effort:
         return {"seconds ": np.array(self.seconds), **asked, **trace}
 
     @classmethod
-    def taken_from(cls, saved: Arrays) -> "Effort":
+    def taken_from(cls, saved: Arrays) -> Effort:
         """Removes its own arrays, which a space in the name sets apart from a state's."""
         effort = cls(seconds=float(saved.pop("seconds ")))
         for key in [key for key in saved if " " in key]:
@@ -65,8 +66,11 @@ class Effort:
 
 
 class Checkpoints:
-    def __init__(self, out: Path, study: Study, sites: list[str]) -> None:
-        """Resume the run in `out`, or begin one. Its sites may change until they are fixed."""
+    def __init__(self, out: Path, study: Study, sites: list[str], *, published: bool) -> None:
+        """Resume the run in `out`, or begin one. Its sites may change until they are fixed.
+
+        published: whether the results are written, so that only the sites remain to be told.
+        """
         self._folder, self._full = out / FOLDER, False
         self._folder.mkdir(mode=0o700, exist_ok=True)
         self.record = RunRecord(run=secrets.token_hex(8), study=study.digest, sites=sites)
@@ -75,6 +79,14 @@ class Checkpoints:
                 saved = RunRecord.model_validate_json((self._folder / _RECORD).read_bytes())
             except ValidationError:
                 raise self._damaged(_RECORD) from None
+            if saved.fixed and saved.format != FORMAT and not published:
+                raise InputError(
+                    f"{out} holds a run that an earlier release of fedcohort left unfinished. This "
+                    "release cannot resume it, and has changed nothing there. Either finish it "
+                    "with that release at every end, or start again with another --out. If the "
+                    "study has [privacy], starting again spends its budget a second time, to which "
+                    "each steward agrees with --new-run."
+                )
             if saved.fixed and saved.study != study.digest:
                 raise InputError(
                     f"{out} holds an unfinished run of a different study. Resume it with its own "
@@ -93,7 +105,7 @@ class Checkpoints:
         self.record = self.record.model_copy(update=changes)
         files.write(self._folder / _RECORD, self.record.model_dump_json(), private=True)
 
-    def save(self, stage: Stage, state: R, effort: Effort) -> None:
+    def save(self, stage: Stage, state: Record, effort: Effort) -> None:
         """A full disk doesn't stop the run, which then only has further to go back."""
         data = arrays.to_bytes(arrays.pack(state) | effort.to_arrays())
         try:
@@ -104,14 +116,14 @@ class Checkpoints:
                 log.warning("The coordinator cannot save its state: %s.", error.strerror)
             self._full = True
 
-    def load(self, stage: Stage, kind: type[R]) -> tuple[R, Effort] | None:
+    def load[R: Record](self, stage: Stage, kind: type[R]) -> tuple[R, Effort] | None:
         if not self._path(stage).exists():
             return None
         try:
             saved = arrays.from_bytes(self._path(stage).read_bytes())
             effort = Effort.taken_from(saved)
             return arrays.unpack(kind, saved), effort
-        except (SafetensorError, KeyError, TypeError):
+        except SafetensorError, KeyError, TypeError:
             raise self._damaged(self._path(stage).name) from None
 
     def delete_totals(self) -> None:

@@ -27,7 +27,7 @@ from fedcohort_strategies.standardise import Moments, Standardise
 from fedcohort_strategies.table_one import Description, TableOne
 from fedcohort_strategies.training import prepare, train
 
-Pooled = Callable[[str], Array]
+type Pooled = Callable[[str], Array]
 """In simulation: a model's weights, [replicate, parameter], as trained on all rows together."""
 
 

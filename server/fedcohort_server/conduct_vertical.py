@@ -17,7 +17,7 @@ from fedcohort_server.checkpoints import Effort
 from fedcohort_server.driver import Driver
 from fedcohort_server.results import whole
 
-ClearArms = Callable[[str], dict[str, tuple[Array, Array]]]
+type ClearArms = Callable[[str], dict[str, tuple[Array, Array]]]
 """In simulation: for a model, the summary and curves of each arm that needs the data pooled."""
 
 

@@ -52,7 +52,8 @@ def deployed(
         if not Checkpoints.exist(out):
             run_folder.refuse_if_finished(out)
             run_folder.refuse_foreign_study(out, text)
-        checkpoints = Checkpoints(out, study, sorted(set(sites or known)))
+        published = run_folder.is_finished(out)
+        checkpoints = Checkpoints(out, study, sorted(set(sites or known)), published=published)
         roster = checkpoints.record.sites
         if not set(roster) <= set(known) or (
             sites and set(sites) != {*roster, *checkpoints.record.ineligible}

@@ -6,16 +6,17 @@ from collections.abc import Callable
 import numpy as np
 
 from fedcohort_core import stages
+from fedcohort_core.arrays import Record
 from fedcohort_core.stages import Stage
 from fedcohort_server.checkpoints import Checkpoints, Effort
 from fedcohort_server.secure_grid import SecureSumGrid
-from fedcohort_strategies.method import Method, S, Trainer
+from fedcohort_strategies.method import Method, Trainer
 
 # Sites answer a repeated exchange alike, so all that a crash costs is the time since the last save.
 _SAVE_EVERY_SECONDS = 0.25
 _WORK_PER_SAVE = 20
 
-Progress = Callable[[Stage, int, int | None], None]
+type Progress = Callable[[Stage, int, int | None], None]
 """Told the stage, the exchanges made in it, and how many there will be if that is known."""
 
 
@@ -28,7 +29,7 @@ class Driver:
         self.grid, self.checkpoints, self.progress = grid, checkpoints, progress
         self.efforts: dict[str, Effort] = {}
 
-    def run(self, method: Method[S], state: S) -> S:
+    def run[S: Record](self, method: Method[S], state: S) -> S:
         stage, effort = method.stage, Effort()
         if self.checkpoints and (saved := self.checkpoints.load(stage, type(state))):
             state, effort = saved
@@ -56,7 +57,7 @@ class Driver:
         return state
 
 
-def _tracer(trainer: Trainer[S] | None) -> Callable[[S, Effort, bool], None]:
+def _tracer[S: Record](trainer: Trainer[S] | None) -> Callable[[S, Effort, bool], None]:
     """Keeps a few replicates' weights at the traced rounds and the last, for learning curves."""
     if trainer is None or trainer.stage.replicates.start:
         return lambda *_: None

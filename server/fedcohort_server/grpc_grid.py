@@ -167,5 +167,5 @@ def _reply_to(message: Message, data: bytes) -> Message:
         if reply.has_error():
             return Message(reply.error, reply_to=message)
         return Message(reply.content, reply_to=message)
-    except (DecodeError, ValueError, TypeError):
+    except DecodeError, ValueError, TypeError:
         return Message(Error(UNREADABLE), reply_to=message)

@@ -15,7 +15,7 @@ from fedcohort_core.arrays import Array
 from fedcohort_core.metrics import METRICS
 
 FEWEST_SITES = 3
-_Map = Callable[[Any], Any]
+type _Map = Callable[[Any], Any]
 # The link, its inverse, and the inverse of its derivative.
 _SCALES: dict[str, tuple[_Map, _Map, _Map]] = {
     "auroc": (special.logit, special.expit, lambda value: value * (1 - value)),

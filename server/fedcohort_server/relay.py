@@ -65,7 +65,7 @@ class Relay:
                 found = arrays.from_bytes(envelope.body_of(reply))
                 letter, done[turn % 2] = found["letter"], bool(found["done"])
                 model = range(-1, len(study.models))[int(found["model"]) + 1]
-            except (ValueError, KeyError, IndexError, TypeError, SafetensorError):
+            except ValueError, KeyError, IndexError, TypeError, SafetensorError:
                 raise FedcohortError(f"The reply of site {party} is of the wrong type.") from None
             now = time.perf_counter()
             spent[model, [TURNS, SECONDS, BYTES + turn % 2]] += 1, now - start, letter.size

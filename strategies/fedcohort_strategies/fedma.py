@@ -183,4 +183,6 @@ class FedMa(Trainer[Matched]):
         own, total = self.own_classes(site), site.scaling.classes[self.stage.replicates]
         by_size = (own.sum(axis=1) / site.scaling.rows[self.stage.replicates])[:, None]
         shares = np.where(total > 0, own / np.maximum(total, 1), by_size)
-        return shares if self.network.widths[-1] > 1 else shares.mean(axis=1, keepdims=True)
+        if self.network.widths[-1] == 1:
+            shares = shares.mean(axis=1, keepdims=True)
+        return np.asarray(shares)

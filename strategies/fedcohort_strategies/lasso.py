@@ -43,7 +43,7 @@ def _solved(curvature: Array, gradient: Array, start: Array, point: Array, penal
     crossing = (penalty > 0) & (point * (point + change) < 0)
     reach = np.divide(-point, change, out=np.ones(point.shape), where=crossing)
     length = reach.min(axis=1, keepdims=True)
-    return np.where(crossing & (reach == length), 0, point + length * change)
+    return np.asarray(np.where(crossing & (reach == length), 0, point + length * change))
 
 
 def _swept(curvature: Array, residual: Array, point: Array, penalty: Array) -> Array:

@@ -35,7 +35,7 @@ def match(
     for site in np.concatenate(
         [joining, *(draw.permutation(joining) for _ in range(settings.sweeps))]
     ):
-        own = sites[site] / s
+        own = sites[int(site)] / s
         if len(maps[site]):
             sums[maps[site]] -= own
             members[maps[site]] -= 1

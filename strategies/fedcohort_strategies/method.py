@@ -3,7 +3,7 @@
 import logging
 from abc import abstractmethod
 from collections.abc import Iterable
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Protocol
 
 import numpy as np
 from flwr.app import Array as FlowerArray
@@ -21,12 +21,11 @@ from fedcohort_core.splits import TEST, generator
 from fedcohort_core.stages import Stage
 from fedcohort_core.study import Study
 
-S = TypeVar("S", bound=Record)
 # Inputs are standardised, so no fit that is going well has a weight near this.
 _MAX_WEIGHT = 1e4
 
 
-class Method(Strategy, Generic[S]):
+class Method[S: Record](Strategy):
     """`ask` and `tell` run at the coordinator and `answer` at a site. None holds any state.
 
     The grid must be a `SecureSumGrid`, which turns the sites' replies into one. Under Flower's
@@ -90,10 +89,10 @@ class Method(Strategy, Generic[S]):
 class Run(Protocol):
     """Takes a method from a state to its end: a coordinator's driver, or `fit_alone`."""
 
-    def __call__(self, method: Method[S], state: S, /) -> S: ...
+    def __call__[S: Record](self, method: Method[S], state: S, /) -> S: ...
 
 
-class Trainer(Method[S]):
+class Trainer[S: Record](Method[S]):
     """A method that fits one model's weights, for the replicates of its stage."""
 
     def __init__(self, study: Study, stage: Stage) -> None:
@@ -152,7 +151,7 @@ class Trainer(Method[S]):
         return []
 
 
-def fit_alone(method: Method[S], state: S, site: Site) -> S:
+def fit_alone[S: Record](method: Method[S], state: S, site: Site) -> S:
     """The same method with one site and no network."""
     while request := method.ask(state):
         answer = method.answer(request, site)

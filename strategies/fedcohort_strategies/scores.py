@@ -130,7 +130,7 @@ class TestRows:
         self.in_within = bool(self.fewest >= (1 if blend else site.min_cell))
 
     @classmethod
-    def of(cls, site: Site, stage: Stage) -> "TestRows":
+    def of(cls, site: Site, stage: Stage) -> TestRows:
         return site.cached("test rows", stage, lambda: cls(site, stage))
 
     @property

@@ -40,7 +40,7 @@ class Moments:
     factor: Array = unknown()
 
     @classmethod
-    def given(cls, min_cell: int, scaling: Scaling) -> "Moments":
+    def given(cls, min_cell: int, scaling: Scaling) -> Moments:
         """A saved model's, which the sites need only adopt."""
         used = scaling.factor > 0
         return cls(

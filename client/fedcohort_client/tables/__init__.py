@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 from fedcohort_client.tables import typed
 from fedcohort_client.tables.mapping import NO_MAPPING, SiteMapping
@@ -14,7 +14,7 @@ from fedcohort_core.errors import InputError
 if TYPE_CHECKING:
     import pandas as pd
 
-Source: TypeAlias = "Path | pd.DataFrame"
+type Source = Path | pd.DataFrame
 
 # The module that reads each kind of file; any other is delimited text.
 _READERS = {
@@ -44,7 +44,7 @@ def read_table(
     return table
 
 
-def as_source(data: "pd.DataFrame | str | os.PathLike[str]") -> Source:
+def as_source(data: pd.DataFrame | str | os.PathLike[str]) -> Source:
     if isinstance(data, str | os.PathLike):
         return Path(data)
     if not hasattr(data, "iloc") or data.ndim != 2:

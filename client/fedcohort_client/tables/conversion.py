@@ -162,7 +162,7 @@ class Converter:
             return np.empty(0)
         cells, index = self._cells(column)
         digests = (hashlib.blake2b(c.casefold().encode(), digest_size=8).digest() for c in cells)
-        return np.frombuffer(b"".join(digests), "<u8")[index]
+        return np.asarray(np.frombuffer(b"".join(digests), "<u8")[index])
 
     def _levels(self, name: str, feature: Category) -> Array:
         codes = self._codes(name, feature.levels, feature.missing)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -100,7 +100,7 @@ class SiteMapping(Settings):
 
 _AS_IT_IS, NO_MAPPING = Column(), SiteMapping()
 _DIRECTION = "The study's name goes on the left, and the export's on the right."
-Given: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | SiteMapping | None
+type Given = str | os.PathLike[str] | Mapping[str, Any] | SiteMapping | None
 
 
 def read_mapping(given: Given, kit: Path | None = None) -> SiteMapping:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-def from_frame(frame: "pd.DataFrame", wanted: Wanted) -> Table:
+def from_frame(frame: pd.DataFrame, wanted: Wanted) -> Table:
     found, absent = wanted.locate(list(frame.columns))
     columns = {
         name: from_series(frame.iloc[:, at], wanted.mapping.decimal) for name, at in found.items()
@@ -32,7 +32,7 @@ def text(cell: object, decimal: str | None) -> str:
     return f"{cell:.0f}" if whole else str(cell).replace(".", decimal or ".")
 
 
-def from_series(series: "pd.Series[Any]", decimal: str | None = None) -> Any:
+def from_series(series: pd.Series[Any], decimal: str | None = None) -> Any:
     if series.dtype == object and decimal == ",":
         series = series.map(lambda cell: text(cell, decimal), na_action="ignore")
     cells = series if series.dtype.kind in "biuf" else series.astype("string")
@@ -58,7 +58,7 @@ def plain(column: Any, name: str) -> Any:
         return column
     try:
         return column.cast(pa.string())
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+    except pa.ArrowInvalid, pa.ArrowNotImplementedError:
         raise InputError(f'The column "{name}" holds {column.type}, not numbers or text.') from None
 
 

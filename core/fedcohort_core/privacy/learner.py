@@ -41,7 +41,7 @@ class PrivateLearner(Learner):
         weights: Array,
         replicates: range,
         steps: Steps,
-        spend: "Spend",
+        spend: Spend,
         clip: float,
         batch: float,
         randomness: Randomness,

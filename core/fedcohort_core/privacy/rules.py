@@ -30,7 +30,7 @@ def with_default_strategy(model: Any) -> Any:
     return {**model, "strategy": "fedavg" if local_steps else "private_gd"}
 
 
-def objections(study: "Study") -> Iterator[str]:
+def objections(study: Study) -> Iterator[str]:
     """Each release that has no private form, with the way out."""
     rules, validation = study.preprocessing, study.validation
     assert study.privacy

@@ -3,8 +3,8 @@
 import numpy as np
 import safetensors.numpy
 import torch
-from monai.networks.nets.resnet import resnet18
 from safetensors import SafetensorError
+from timm.models.resnet import resnet18
 
 from fedcohort_core import devices
 from fedcohort_core.arrays import Array, Arrays, shapes_of
@@ -23,15 +23,15 @@ class Encoder:
     def __init__(self, state: Arrays | None = None, seed: int = 0) -> None:
         with torch.random.fork_rng([]):
             torch.manual_seed(seed)
-            network = resnet18(
-                spatial_dims=2, conv1_t_stride=2, bias_downsample=False, feed_forward=False
-            )
+            # By default timm zeroes the last scale of each block, which would leave an untrained
+            # encoder with only its shortcuts.
+            network = resnet18(num_classes=0, zero_init_last=False)
         self.network = network.eval().to(devices.chosen(), memory_format=torch.channels_last)
         if state:
             self.network.load_state_dict({n: torch.tensor(array) for n, array in state.items()})
 
     @classmethod
-    def named(cls, name: str, seed: int) -> "Encoder":
+    def named(cls, name: str, seed: int) -> Encoder:
         untrained = cls(seed=seed)
         if name == "untrained":
             return untrained

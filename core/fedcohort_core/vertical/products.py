@@ -54,7 +54,7 @@ class Tiling(NamedTuple):
     rows: int
 
     @classmethod
-    def best(cls, rows: int, inner: int, lanes: int) -> "Tiling":
+    def best(cls, rows: int, inner: int, lanes: int) -> Tiling:
         """The fewest ciphertexts, where a multiplication costs a quarter of sending one."""
 
         def cost(tiling: Tiling) -> float:

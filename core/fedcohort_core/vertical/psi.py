@@ -8,14 +8,12 @@ import hashlib
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 import numpy as np
 import rbcl
 
 from fedcohort_core.arrays import Array
 
-T = TypeVar("T")
 _POINT, _CHUNK = 32, 256
 
 
@@ -44,7 +42,7 @@ def listed(points: Array) -> list[bytes]:
     return [data[start : start + _POINT] for start in range(0, len(data), _POINT)]
 
 
-def _points(make: Callable[[T], bytes], items: Sequence[T]) -> Array:
+def _points[T](make: Callable[[T], bytes], items: Sequence[T]) -> Array:
     """On all cores, since libsodium runs without the interpreter's lock."""
     chunks = (items[start : start + _CHUNK] for start in range(0, len(items), _CHUNK))
     with ThreadPoolExecutor(os.cpu_count()) as pool:

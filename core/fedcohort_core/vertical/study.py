@@ -1,5 +1,6 @@
 """The study file of a vertical study."""
 
+import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import cached_property
@@ -18,7 +19,7 @@ from fedcohort_core.vertical import weights
 MAX_REPEATS, MAX_WIDTH, MOST_USUAL_EPOCHS = 100, 20, 40
 # Beyond it, randomised response changes hardly any outcome.
 MAX_LABEL_EPSILON = 10
-_EXTRA = "monai", "nibabel", "rbcl", "tenseal"
+_EXTRA = "nibabel", "rbcl", "tenseal", "timm"
 
 
 class Scan(Settings):
@@ -108,7 +109,13 @@ class VerticalStudy(Study):
         return False
 
     def require_extra(self) -> None:
-        if absent := [name for name in _EXTRA if not find_spec(name)]:
+        absent = [name for name in _EXTRA if not find_spec(name)]
+        if "tenseal" in absent and sys.version_info >= (3, 15):
+            raise InputError(
+                "A vertical study needs TenSEAL, which has no build for this Python, so install "
+                "fedcohort under Python 3.14 with its extra, as in: pip install '.[vertical]'"
+            )
+        if absent:
             raise InputError(
                 f"A vertical study needs {', '.join(absent)}. Install fedcohort with its extra, "
                 "as in: pip install '.[vertical]'"
@@ -155,7 +162,7 @@ class VerticalStudy(Study):
         shared |= {"features": features, "privacy": None}
         return Study.model_construct(**shared)
 
-    def predicting(self, model: str) -> "VerticalStudy":
+    def predicting(self, model: str) -> VerticalStudy:
         return self.from_table(self.model_dump(exclude_unset=True) | {"predicts": model}, self.name)
 
     @model_validator(mode="before")

@@ -32,7 +32,7 @@ class Table:
     def __bool__(self) -> bool:
         return bool(self.rows)
 
-    def parts(self, width: int = 6) -> Iterator["Table"]:
+    def parts(self, width: int = 6) -> Iterator[Table]:
         columns = len(self.header) - self.labels
         size = math.ceil(columns / math.ceil(columns / width))
         for start in range(self.labels, len(self.header), size):

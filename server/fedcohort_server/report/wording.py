@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 WITHHELD = "\N{EN DASH}"
-Results = dict[str, Any]
+type Results = dict[str, Any]
 
 
 def estimate(value: dict[str, float] | None, sign: str = "") -> str:

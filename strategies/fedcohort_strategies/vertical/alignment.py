@@ -26,7 +26,7 @@ class Alignment:
     key: Array
 
     @classmethod
-    def of(cls, common: list[str], own: list[str]) -> "Alignment":
+    def of(cls, common: list[str], own: list[str]) -> Alignment:
         place = {key: at for at, key in enumerate(sorted(common))}
         return cls(list(place), np.array([place.get(key, -1) for key in own], dtype=int))
 

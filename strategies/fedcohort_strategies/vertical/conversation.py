@@ -2,15 +2,12 @@
 
 from collections import deque
 from collections.abc import Callable, Generator
-from typing import Generic, TypeVar
 
 from fedcohort_core import arrays
 from fedcohort_core.arrays import Arrays
 from fedcohort_core.site import Memory
 
-T = TypeVar("T")
-U = TypeVar("U")
-Part = Generator[None, None, T]
+type Part[T] = Generator[None, None, T]
 
 
 class Line:
@@ -30,7 +27,7 @@ class Line:
         return self.inbox.popleft()
 
 
-class Speaker(Generic[T]):
+class Speaker[T]:
     """result: what the part returned, once it is done."""
 
     def __init__(self, part: Callable[[Line], Part[T]]) -> None:
@@ -54,7 +51,9 @@ class Speaker(Generic[T]):
         return arrays.to_bytes({f"{at}/{n}": a for at, letter in said for n, a in letter.items()})
 
 
-def converse(first: Callable[[Line], Part[T]], second: Callable[[Line], Part[U]]) -> tuple[T, U]:
+def converse[T, U](
+    first: Callable[[Line], Part[T]], second: Callable[[Line], Part[U]]
+) -> tuple[T, U]:
     """Both parts in this process."""
     one, other, letters = Speaker(first), Speaker(second), b""
     while not (one.done and other.done):

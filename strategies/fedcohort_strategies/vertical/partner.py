@@ -31,17 +31,17 @@ class Partner:
     common: Alignment
     _frozen: Arrays = field(default_factory=dict)
 
-    def encoder(self, source: str | Arrays) -> "Encoder | None":
+    def encoder(self, source: str | Arrays) -> Encoder | None:
         """source: its name in the study, or its weights."""
         if not self.party.study.scans:
             return None
-        # Imported here because MONAI takes seconds, and a second table has no use for it.
+        # Imported here because timm takes seconds, and a second table has no use for it.
         from fedcohort_core.vertical.encoder import Encoder
 
         seed = self.party.study.validation.seed
         return Encoder.named(source, seed) if isinstance(source, str) else Encoder(source)
 
-    def features(self, encoder: "Encoder | None", keys: Array) -> Array:
+    def features(self, encoder: Encoder | None, keys: Array) -> Array:
         """[key, feature]: the scan's and then the table's, as a mean over each key's rows."""
         (rows,), (slots,) = self.common.rows_of(keys[None])
         own, values = self.party.rows, self.party.terms[rows]
@@ -137,7 +137,7 @@ class Training:
                     self._model.encoder_learning_rate * keys.size * np.square(step).sum()
                 )
 
-    def _backward(self, encoder: "Encoder", keys: Array, gradient: Array) -> None:
+    def _backward(self, encoder: Encoder, keys: Array, gradient: Array) -> None:
         """gradient: [slot, feature], which a key's scans share."""
         party = self._partner.party
         (rows,), (slots,) = self._partner.common.rows_of(keys)

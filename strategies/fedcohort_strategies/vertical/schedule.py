@@ -67,7 +67,7 @@ class Schedule:
     epochs: int
 
     @classmethod
-    def of(cls, model: Vertical, replicates: list[int], drawn: Arrays) -> "Schedule":
+    def of(cls, model: Vertical, replicates: list[int], drawn: Arrays) -> Schedule:
         steps = max(np.sum(drawn["roles"][-1] == TRAINING) / model.batch_size, 1)
         usual = _END_TO_END_EPOCHS if model.train_encoder else np.clip(_STEPS / steps, *_EPOCHS)
         roles, seed = drawn["roles"][replicates], drawn["seed"].tobytes()
