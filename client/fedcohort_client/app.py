@@ -51,6 +51,7 @@ def build(hospital_of: Callable[[Context], Hospital], *, tell: bool) -> tuple[Cl
 
 def _as_site(hospital: Hospital, stage: Stage, request: Request) -> Arrays:
     site = hospital.site
+    site.shared_key = bytes.fromhex(Membership(hospital).engagement.shared_key)
     method = site.cached("method", stage, lambda: method_for(site.study, stage))
     found = method.answer(request, site)
     if isinstance(request, Compare) and (odd := oddities.at_this_site(site)):

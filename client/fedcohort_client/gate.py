@@ -19,7 +19,7 @@ from fedcohort_client.membership import Membership
 from fedcohort_core import arrays, envelope, secure_sum
 from fedcohort_core.envelope import PROTOCOL, Envelope
 from fedcohort_core.errors import InputError
-from fedcohort_core.handshake import Finish, Hello, Roster
+from fedcohort_core.handshake import Finish, Hello, Roster, SharedKey
 from fedcohort_core.plan import Release
 from fedcohort_core.refusals import Refusal, RefusedError
 
@@ -63,7 +63,7 @@ class ExitGate:
                 f"{PROTOCOL}. Install the same release of fedcohort at both ends.",
             )
         hospital.join(Membership(hospital).engagement.sites)
-        if asked.kind in ("Hello", "Roster", "Finish"):
+        if asked.kind in ("Hello", "Roster", "SharedKey", "Finish"):
             return self._control(hospital, asked)
         membership, store, study = Membership(hospital), hospital.store, hospital.study.digest
         release, round = _planned(hospital, asked)
@@ -82,7 +82,8 @@ class ExitGate:
                 "the client with --new-run.",
             )
         # One keying answers an exchange once, so no mask can ever cover two plaintexts.
-        if not asked.keying or asked.keying != membership.engagement.keying or asked.keying == used:
+        engagement = membership.engagement
+        if not engagement.shared_key or asked.keying != engagement.keying or asked.keying == used:
             raise RefusedError(Refusal.STALE_KEYS, "The request needs fresh mask keys.")
         membership.check_data()
         if hospital.folder:
@@ -118,7 +119,10 @@ class ExitGate:
             body = membership.greet(asked.open(Hello)).model_dump_json().encode()
         elif asked.kind == "Roster":
             membership.accept(asked.open(Roster))
+            body = membership.deal_shared_key().model_dump_json().encode()
             detail = ", ".join(membership.engagement.sites)
+        elif asked.kind == "SharedKey":
+            membership.receive_shared_key(asked.open(SharedKey))
         else:
             membership.finish(asked.open(Finish))
             body = hospital.kit.name.encode()

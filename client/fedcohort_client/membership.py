@@ -5,18 +5,20 @@ or one patient would give that difference away, so only the steward can start af
 """
 
 import hashlib
+import hmac
 import json
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, Literal
 
+from cryptography.exceptions import InvalidTag
 from pydantic import BaseModel
 
 from fedcohort_client import ledger, own_results
 from fedcohort_client.hospital import Hospital, log
 from fedcohort_core import secure_sum
 from fedcohort_core.envelope import PROTOCOL
-from fedcohort_core.handshake import Finish, Greeting, Hello, Roster
+from fedcohort_core.handshake import Finish, Greeting, Hello, Roster, SharedKey
 from fedcohort_core.kit import name_of
 from fedcohort_core.refusals import Refusal, RefusedError
 from fedcohort_core.secure_sum import Masks
@@ -35,6 +37,7 @@ class Engagement(BaseModel):
     data: digest of the rows. private_key, public_keys: for masks, in hex. keying: their name.
     phase: "finished" once the coordinator has said so, and "left" once the client has stopped.
     protocol: its version when the site joined the run.
+    shared_key: the sites' key for blinding, in hex. fresh_starts: how often answers were forgotten.
     """
 
     run: str = ""
@@ -45,6 +48,8 @@ class Engagement(BaseModel):
     keying: str = ""
     phase: Literal["running", "finished", "left"] = "running"
     protocol: int = 1
+    shared_key: str = ""
+    fresh_starts: int = 0
 
 
 class Membership:
@@ -93,6 +98,7 @@ class Membership:
             hospital.forget()
             if hospital.new_run:
                 hospital.store.forget_answers(self._study)
+                self.update(fresh_starts=self.engagement.fresh_starts + 1)
         if hospital.store.has_answered(self._study):
             self.check_data()
         private = secure_sum.new_key()
@@ -101,6 +107,7 @@ class Membership:
             data=hospital.rows().digest,
             private_key=private.hex(),
             keying="",
+            shared_key="",
             phase="running",
             protocol=PROTOCOL,
         )
@@ -139,6 +146,40 @@ class Membership:
         self.update(sites=sites, public_keys=keys, keying=roster.keying)
         log.info("Taking part in a run of %d sites: %s.", len(sites), ", ".join(sites))
 
+    def deal_shared_key(self) -> SharedKey:
+        """After the roster: the first site seals the shared key for all, and others seal nothing.
+
+        The key stays the same for as long as this site holds the study to its earlier answers.
+        So a resumed run repeats them exactly, and no blinding ever covers two different answers.
+        """
+        hospital, engagement = self._hospital, self.engagement
+        if hospital.kit.name != engagement.sites[0]:
+            return SharedKey(sealed={})
+        label = json.dumps(["shared key", self._study, engagement.sites, engagement.fresh_starts])
+        key = hmac.digest(hospital.store.secret, label.encode(), "sha256")
+        private = bytes.fromhex(engagement.private_key)
+        return SharedKey(
+            sealed={
+                site: secure_sum.seal(key, private, bytes.fromhex(public)).hex()
+                for site, public in engagement.public_keys.items()
+            }
+        )
+
+    def receive_shared_key(self, shared: SharedKey) -> None:
+        engagement = self.engagement
+        if not engagement.keying:
+            raise RefusedError(Refusal.STALE_KEYS, "The shared key came without a roster.")
+        private = bytes.fromhex(engagement.private_key)
+        dealer = bytes.fromhex(engagement.public_keys[engagement.sites[0]])
+        try:
+            sealed = bytes.fromhex(shared.sealed[self._hospital.kit.name])
+            key = secure_sum.unseal(sealed, private, dealer)
+        except KeyError, ValueError, InvalidTag:
+            raise RefusedError(
+                Refusal.BAD_KEYS, "The shared key was not sealed by the roster's first site."
+            ) from None
+        self.update(shared_key=key.hex())
+
     def finish(self, finish: Finish) -> None:
         if finish.run != self.engagement.run:
             raise RefusedError(Refusal.STALE_KEYS, "The coordinator ended a run unknown here.")
@@ -146,7 +187,7 @@ class Membership:
             if self._hospital.study.has_enough_cases(self._hospital.rows()):
                 own_results.write(self._hospital, finish.run)
             self._hospital.forget()
-            self.update(phase="finished", private_key="", keying="")
+            self.update(phase="finished", private_key="", keying="", shared_key="")
 
     def check_data(self) -> None:
         if self._hospital.rows().digest != self.engagement.data:

@@ -2,6 +2,7 @@
 
 The coordinator says `Hello`. Each site that holds the same study answers with a `Greeting`, which
 carries a fresh mask key under its kit's signature. The `Roster` shows all greetings to all sites.
+The roster's first site answers it with a `SharedKey`, which the coordinator passes on unread.
 """
 
 import hashlib
@@ -62,6 +63,12 @@ class Roster(_Control):
         """A name for this set of mask keys."""
         keys = sorted(greeting.mask_key for greeting in self.greetings)
         return hashlib.sha256("".join(keys).encode()).hexdigest()[:32]
+
+
+class SharedKey(_Control):
+    """The key that all sites have and the coordinator lacks, sealed for each site by its name."""
+
+    sealed: dict[str, str] = Field(max_length=MAX_SITES)
 
 
 class Finish(_Control):

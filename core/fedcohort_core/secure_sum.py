@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
@@ -100,6 +101,16 @@ def agree(private: bytes, public: bytes, purpose: bytes) -> bytes:
         X25519PublicKey.from_public_bytes(public),
     )
     return HKDF(SHA256(), 32, salt=None, info=b"fedcohort " + purpose).derive(own.exchange(other))
+
+
+def seal(message: bytes, private: bytes, public: bytes) -> bytes:
+    """Encrypt for the owner of `public`. A key pair seals one message, so the nonce is fixed."""
+    return AESGCM(agree(private, public, b"shared key")).encrypt(bytes(12), message, None)
+
+
+def unseal(sealed: bytes, private: bytes, public: bytes) -> bytes:
+    """Raises InvalidTag unless the owner of `public` sealed it for the owner of `private`."""
+    return AESGCM(agree(private, public, b"shared key")).decrypt(bytes(12), sealed, None)
 
 
 class Masks:

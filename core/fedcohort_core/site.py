@@ -37,6 +37,7 @@ class Site:
     place: in the order of the sites' names. roles: [replicate, row], from the secret unless given.
     parts: where each hospital's rows start, and the end, if this is the pooled site.
     randomness: in a private study, that of the exchange being answered.
+    shared_key: the one that all sites have and the coordinator lacks; empty for a site alone.
     """
 
     def __init__(
@@ -56,6 +57,7 @@ class Site:
         self.place, self._parts = place, parts or [0, len(rows)]
         self.roles = assign_roles(study, rows, secret, place) if roles is None else roles
         self.randomness: Randomness | None = None
+        self.shared_key = b""
         self._inputs: dict[int, Array] = {}
         self._slots: dict[str, tuple[Hashable, Any]] = {}
 

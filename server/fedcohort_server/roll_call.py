@@ -13,7 +13,7 @@ from flwr.serverapp import Grid
 from fedcohort_core import envelope
 from fedcohort_core.errors import FedcohortError
 from fedcohort_core.flower_internals import NODE_UNAVAILABLE
-from fedcohort_core.handshake import Finish, Greeting, Hello, Roster
+from fedcohort_core.handshake import Finish, Greeting, Hello, Roster, SharedKey
 from fedcohort_core.kit import name_of
 from fedcohort_core.refusals import Refusal, RefusedError
 from fedcohort_server.queue_grid import log
@@ -54,8 +54,8 @@ class RollCall:
             greetings = self._gather()
             self.nodes = {node: site for site, (node, _) in sorted(greetings.items())}
             roster = Roster(greetings=[greeting for _, greeting in greetings.values()])
-            replies = list(self._grid.send_and_receive(envelope.address(roster, list(self.nodes))))
-            if all([self.answered(reply) for reply in replies]):  # noqa: C419 (each is reported)
+            replies = self._ask_all(roster)
+            if replies and self._ask_all(self._shared_key(replies)):
                 self.keying = roster.keying
                 self.min_cell = max(greeting.min_cell for greeting in roster.greetings)
 
@@ -112,6 +112,19 @@ class RollCall:
                 self._pause()
         if awaited:
             log.warning("Could not tell %s that the run has ended.", ", ".join(sorted(awaited)))
+
+    def _ask_all(self, question: Roster | SharedKey) -> dict[str, Message]:
+        """Each site's reply by its name, or none if any site must be waited for."""
+        replies = list(self._grid.send_and_receive(envelope.address(question, list(self.nodes))))
+        answers = {self.nodes[r.metadata.src_node_id]: r for r in replies if self.answered(r)}
+        return answers if len(answers) == len(self.nodes) else {}
+
+    def _shared_key(self, replies: dict[str, Message]) -> SharedKey:
+        first = min(replies)
+        try:
+            return SharedKey.model_validate_json(envelope.body_of(replies[first]))
+        except ValueError, KeyError:
+            raise FedcohortError(f"Site {first} sent a reply that cannot be read.") from None
 
     def _signed_off(self, reply: Message) -> str:
         return envelope.body_of(reply).decode(errors="replace")
