@@ -19,8 +19,9 @@ from fedcohort_core.kit import Kit
 from fedcohort_core.rows import Rows, concatenate
 from fedcohort_core.secure_sum import OutOfRangeError
 from fedcohort_core.site import MIN_CELL, Site
-from fedcohort_core.splits import assign_roles
+from fedcohort_core.splits import assign_roles, untested_classes
 from fedcohort_core.study import Study
+from fedcohort_strategies.census import training_patients
 from fedcohort_strategies.training import train_alone
 
 
@@ -51,13 +52,15 @@ def pooled_site(study: Study, sites: Mapping[str, Rows]) -> Site:
         study.among(0),
         sorted(filter(lambda n: study.has_enough_cases(sites[n]), sites), key=str.casefold),
     )
-    return Site(
+    site = Site(
         study,
         concatenate([sites[name] for name in names]),
         secret_of(study, ""),
         roles=np.hstack([assign_roles(study, sites[n], secret_of(study, n)) for n in names]),
         parts=np.cumsum([0, *(len(sites[name]) for name in names)]).tolist(),
     )
+    site.keep_in_training(untested_classes(study, training_patients(site), MIN_CELL))
+    return site
 
 
 def train_pooled(study: Study, sites: Mapping[str, Rows]) -> dict[str, Array | None]:

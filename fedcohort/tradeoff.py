@@ -16,7 +16,7 @@ from fedcohort_core.splits import TEST
 from fedcohort_core.study import Study
 from fedcohort_server.conduct import Findings
 from fedcohort_strategies import ranks
-from fedcohort_strategies.scores import problems_of
+from fedcohort_strategies.problems import problems_of
 
 MOST_EPSILONS = 20
 

@@ -13,12 +13,12 @@ from fedcohort_core.vertical.study import VerticalStudy
 from fedcohort_strategies.vertical import holder, parts
 from fedcohort_strategies.vertical.assessment import Tested
 
-type Arms = dict[str, dict[str, tuple[Array, Array]]]
+type Arms = dict[str, dict[str, tuple[Array, Array, Array]]]
 HOMES = "parties"
 
 
 def clear_arms(study: VerticalStudy, rows: Mapping[str, PartyRows]) -> Arms:
-    """By model and arm, the summary and the curves."""
+    """By model and arm, the summary, and the cuts and bins of the curves."""
     first, second = (
         Party(study, n, rows[n], secret_of(study, n)) for n in (study.holder, study.partner)
     )
@@ -29,7 +29,7 @@ def clear_arms(study: VerticalStudy, rows: Mapping[str, PartyRows]) -> Arms:
         for name, arms in found.items():
             tested = Tested(trained, name, arm, holder.randomised(trained))
             if tested.fewest >= trained.min_cell:
-                arms[arm] = tested.outgoing(), tested.curves()
+                arms[arm] = tested.outgoing(), *tested.risk_bins()
     return found
 
 

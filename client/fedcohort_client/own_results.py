@@ -65,7 +65,6 @@ def _alone_without_noise(site: Site, name: str) -> Array:
     )
     study = site.study.without_privacy().model_copy(update={"validation": given})
     alone = Site(study, site.rows, site.secret, roles=site.roles)
-    alone.memory["census"] = {"blend": np.array(False)}
     stage = Stage("evaluation", study.tested, name, "local")
     score(alone, stage, 0, np.empty(0))
     alone.scaling = alone.alone.scaling

@@ -9,6 +9,9 @@ from fedcohort_core.arrays import Array, Arrays, Shapes
 # A count just above min_cell is withheld too. Otherwise a row total, less a rounded count, could
 # leave min_cell - 1 as the only value that a withheld one can have.
 MARGIN = 3
+# Results of sites that show none may be in a total only if there are so many such sites. With
+# fewer, the total less the others' results would give one away, at least to the second.
+BLEND_SITES = 3
 
 
 def resting_on(patients: Array | int, /, **arrays: Array) -> Arrays:
@@ -37,30 +40,6 @@ def disclose(reply: Arrays, min_cell: int, counts: Collection[str]) -> Arrays:
 def rounded(counts: Array, patients: Array, min_cell: int) -> Array:
     """A breakdown's counts to the nearest 5, or NaN."""
     return np.asarray(np.where(patients >= min_cell + MARGIN, np.rint(counts / 5) * 5, np.nan))
-
-
-def merge_bins(counts: Array, least: float, most: int) -> Array:
-    """counts: [bin]. Returns the first bin of each of up to `most` runs of at least `least` rows.
-
-    The runs are finest at the top, where precision-recall and decision curves are decided.
-    """
-    above = np.cumsum(counts[::-1])
-    starts, taken = [], 0.0
-    for goal in above[-1] * (np.arange(1, most) / most) ** 1.5:
-        if goal > taken:
-            end = int(above.searchsorted(max(goal, taken + least)))
-            if end >= len(above) or above[-1] - above[end] < least:
-                break
-            starts.append(len(counts) - 1 - end)
-            taken = above[end]
-    return np.array([0, *reversed(starts)])
-
-
-def coarsen(values: Array, cases: float) -> Array:
-    """Shares, rounded so far that a count among `cases` cannot be read back from them."""
-    steps = np.array([0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.25])
-    step = steps[min(int(steps.searchsorted(2.5 / max(cases, 1))), len(steps) - 1)]
-    return np.asarray(np.round(np.rint(values / step) * step, 3))
 
 
 def blur(values: Array, digits: int) -> Array:

@@ -46,6 +46,7 @@ class Encoding:
 
     terms: their names, such as "age", "sex=Male", "age'" (of a spline) and "age:sex=Male".
     groups: the indicator terms that exclude one another, such as a category's later levels.
+    nested: for each term that enters an interaction, it and its products there.
     targets: the (feature, probability) of each quantile that must be learnt from training rows.
     source, level: for each of the features' own terms, its feature, and its level or 0.
     curves: bins and splines. products: the two terms of each interaction.
@@ -67,6 +68,7 @@ class Encoding:
             if preprocessing.outliers
         ]
         self.products: list[tuple[int, int]] = []
+        self.nested: list[tuple[int, Array]] = []
         for pair in preprocessing.interactions:
             self._add_interaction(pair, own)
         if preprocessing.missing_indicators:
@@ -145,7 +147,12 @@ class Encoding:
             raise ValueError(f'the interaction names "{unknown[0]}", which is not a feature.')
         if len(self.products) + len(own[pair[0]]) * len(own[pair[1]]) > _MAX_INTERACTION_TERMS:
             raise ValueError(f"the interactions make over {_MAX_INTERACTION_TERMS} terms.")
-        for left, right in product(own[pair[0]], own[pair[1]]):
+        lefts, rights = own[pair[0]], own[pair[1]]
+        table = len(self.made_of) + np.arange(len(lefts) * len(rights))
+        table = table.reshape(len(lefts), len(rights))
+        if table.size:
+            self.nested += [*zip(lefts, table, strict=True), *zip(rights, table.T, strict=True)]
+        for left, right in product(lefts, rights):
             a, b = self.made_of[left], self.made_of[right]
             bound = None if a.bound is b.bound is None else (a.bound or 1) * (b.bound or 1)
             self.products.append((left, right))
@@ -209,6 +216,8 @@ class Scaling:
     factor: [replicate, term]: 1/sd for a number, 1 for an indicator, 0 for a term left out.
     quantiles: [replicate, target]. classes: [replicate, class] rows in the whole federation.
     sites: in a private study, [site] noisy training patients.
+    divisible: [replicate, term], whether each fold has enough holders for a model that leaves a
+        fold out to use the term; empty if the study has no such model.
     """
 
     mean: Array
@@ -216,6 +225,7 @@ class Scaling:
     quantiles: Array
     classes: Array
     sites: Array = unknown()
+    divisible: Array = unknown()
 
     @property
     def rows(self) -> Array:

@@ -78,7 +78,8 @@ class Learner:
                 weight = (
                     self._class_weights(chosen, index) if weighted else (index >= 0).astype("f")
                 )
-                slabs = self._slabs(chosen, index, weight / weight.sum(axis=(0, 2), keepdims=True))
+                weight = weight / weight.sum(axis=(0, 2), keepdims=True)
+                slabs = self._slabs([members[at] for at in block], index, weight)
                 gradient[block] = self._stack(len(block), epoch[1]).gradient(
                     weights[block], slabs, None
                 )
@@ -93,7 +94,8 @@ class Learner:
             for block, epoch in self._blocks(epochs):
                 chosen = [replicates[at] for at in block]
                 index = deal((rows[at] for at in block), epoch, evenly=False)
-                slabs = self._slabs(chosen, index, self._class_weights(chosen, index))
+                scouts = [Member(replicate, HOLDOUT) for replicate in chosen]
+                slabs = self._slabs(scouts, index, self._class_weights(chosen, index))
                 losses[block] = self._stack(len(block), epoch[1]).loss(weights[block], slabs)
         return losses
 
@@ -142,16 +144,27 @@ class Learner:
             if steps.balanced and self._balance == "weights":
                 weight *= self._class_weights(replicates, index)
                 weight /= weight.sum(axis=-1, keepdims=True).mean(axis=0)
-            yield from self._slabs(replicates, index, weight)
+            yield from self._slabs(members, index, weight)
 
     def _class_weights(self, replicates: list[int], index: Array) -> Array:
         """[step, member, row]: each row's class's ratio, and 0 for padding."""
         ratios = self._ratios[np.array(replicates)[:, None], self._site.rows.outcome[index]]
         return np.asarray(ratios * (index >= 0), dtype=np.float32)
 
-    def _slabs(self, replicates: list[int], index: Array, weight: Array) -> Iterator[Batches]:
+    def _usable(self, members: list[Member]) -> Array | None:
+        """[member, term]: which terms each may use, or None if all may use every term."""
+        replicates, without = np.array(members).T
+        usable = None if self._selected is None else self._selected[replicates]
+        if without.any():
+            divisible = self._site.scaling.divisible[replicates] | (without == 0)[:, None]
+            if not divisible.all():
+                usable = divisible if usable is None else usable & divisible
+        return usable
+
+    def _slabs(self, members: list[Member], index: Array, weight: Array) -> Iterator[Batches]:
         """index, weight: [step, member, row]."""
         site, width = self._site, self._network.widths[0]
+        replicates, usable = [member.replicate for member in members], self._usable(members)
         mean, factor = site.scaling.mean[replicates, None], site.scaling.factor[replicates, None]
         own = [site.kept_inputs(r) for r in replicates if site.shared_terms is None]
         # Padding repeats a row of the same member, so that no other row can reach its gradient.
@@ -173,8 +186,8 @@ class Learner:
                 if self._incomplete:
                     np.copyto(terms, 0.0, where=np.isnan(terms))
                 inputs[..., :-1] = terms
-            if self._selected is not None:
-                inputs[..., :-1] *= self._selected[replicates, None]
+            if usable is not None:
+                inputs[..., :-1] *= usable[:, None]
             truth = self._truth.take(rows, axis=0).swapaxes(-1, -2)
             yield Batches(inputs, truth, weight[start : start + size, :, None])
 

@@ -1,12 +1,14 @@
 """Metrics as functions of tallies, and their intervals.
 
-Each array has one value a problem: one replicate's test rows, for one class against the rest. With
-two classes there is one problem a replicate. With more, a metric is the mean over the classes.
+Each tally has one value for each output: one class against the rest. It is a mean over the splits,
+so that nothing about a single split need leave a site. With more than two classes, a metric is the
+mean over the classes.
 """
 
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import Literal
 
 import numpy as np
@@ -14,12 +16,24 @@ import numpy as np
 from fedcohort_core.arrays import Array, Arrays
 from fedcohort_core.study import Study
 
-# Those that add up over sites. Rank sums, average precision and calibration join them later.
-TALLIES = (
-    *("rows", "positives", "correct", "hits", "false_alarms", "expected"),
-    *("loss", "loss_squares", "brier", "brier_squares", "benefit", "benefit_squares"),
-    *("score", "score_squares"),
-)
+
+class Family(IntEnum):
+    """Results that rest on the same patients, and so are shown or withheld together.
+
+    RANKING tells only a class's size. SCORES sums the scores of a class. ACCURACY counts the
+    right predictions, and THRESHOLD the cells of the confusion table.
+    """
+
+    RANKING, SCORES, ACCURACY, THRESHOLD = range(4)
+
+
+# The tallies that add up over sites. Pairs, average precision and calibration join them later.
+TALLIES = {
+    **dict.fromkeys(("rows", "positives", "expected", "score", "score_squares"), Family.RANKING),
+    **dict.fromkeys(("loss", "loss_squares", "brier", "brier_squares"), Family.SCORES),
+    "correct": Family.ACCURACY,
+    **dict.fromkeys(("hits", "false_alarms", "benefit", "benefit_squares"), Family.THRESHOLD),
+}
 Z = 1.959964
 # Where a risk rounds to 0 or 1 in double precision. Sums of squares are in units of it.
 MAX_LOGIT = 36.0
@@ -32,7 +46,7 @@ def _auroc(t: Arrays) -> Measured:
     """Mann and Whitney's statistic, with Hanley and McNeil's variance as Newcombe amended it."""
     rows, positives = t["rows"], t["positives"]
     pairs = positives * (rows - positives)
-    area = np.clip((t["rank_sum"] * rows - positives**2 / 2) / np.where(pairs, pairs, np.nan), 0, 1)
+    area = t["ordered_pairs"] / t["pairs"]
     a = _inside(area, np.minimum(positives, rows - positives))
     return area, a * (1 - a) * (1 + (rows / 2 - 1) * ((1 - a) / (2 - a) + a / (1 + a))) / pairs
 
@@ -84,13 +98,14 @@ def _given(name: str) -> Callable[[Arrays], Measured]:
 class Metric:
     """
     scale: a "share" gets Wilson's interval, and a "positive" one symmetric in its logarithm.
-    decimals: that a site discloses. None: it is a ratio of counts by class, and is `coarsen`ed.
+    decimals: that a site discloses. family: the results with which it is shown or withheld.
     """
 
     title: str
     measure: Callable[[Arrays], Measured]
     scale: Literal["share", "positive", "any"] = "share"
-    decimals: int | None = None
+    decimals: int = 3
+    family: Family = Family.SCORES
 
     def interval(self, value: float, error: float) -> tuple[float, float]:
         if self.scale == "any":
@@ -104,75 +119,66 @@ class Metric:
         return min(max(low, 0), value), max(min(high, 1), value)
 
 
+def _accuracy(t: Arrays) -> Measured:
+    return _proportion(t["correct"], t["rows"])
+
+
+def _sensitivity(t: Arrays) -> Measured:
+    return _proportion(t["hits"], t["positives"])
+
+
+def _precision(t: Arrays) -> Measured:
+    return _proportion(t["hits"], t["hits"] + t["false_alarms"])
+
+
 METRICS = {
-    "auroc": Metric("AUROC", _auroc, decimals=3),
-    "auprc": Metric("AUPRC", _auprc, decimals=3),
-    "accuracy": Metric("Accuracy", lambda t: _proportion(t["correct"], t["rows"]), decimals=7),
-    "sensitivity": Metric("Sensitivity", lambda t: _proportion(t["hits"], t["positives"])),
-    "specificity": Metric("Specificity", _specificity),
-    "precision": Metric(
-        "Precision", lambda t: _proportion(t["hits"], t["hits"] + t["false_alarms"])
+    "auroc": Metric("AUROC", _auroc, family=Family.RANKING),
+    "auprc": Metric("AUPRC", _auprc),
+    "accuracy": Metric("Accuracy", _accuracy, decimals=5, family=Family.ACCURACY),
+    "sensitivity": Metric("Sensitivity", _sensitivity, family=Family.THRESHOLD),
+    "specificity": Metric("Specificity", _specificity, family=Family.THRESHOLD),
+    "precision": Metric("Precision", _precision, family=Family.THRESHOLD),
+    "f1": Metric("F1", _f1, family=Family.THRESHOLD),
+    "log_loss": Metric("Log-loss", _mean_of("loss", MAX_LOGIT), "positive", 5),
+    "brier": Metric("Brier score", _mean_of("brier"), "positive", 5),
+    "calibration_slope": Metric("Calibration slope", _given("slope"), "any"),
+    "calibration_intercept": Metric("Calibration intercept", _given("intercept"), "any"),
+    "observed_expected": Metric(
+        "Observed / expected", _observed_over_expected, "positive", family=Family.RANKING
     ),
-    "f1": Metric("F1", _f1),
-    "log_loss": Metric("Log-loss", _mean_of("loss", MAX_LOGIT), "positive", 7),
-    "brier": Metric("Brier score", _mean_of("brier"), "positive", 7),
-    "calibration_slope": Metric("Calibration slope", _given("slope"), "any", 3),
-    "calibration_intercept": Metric("Calibration intercept", _given("intercept"), "any", 3),
-    "observed_expected": Metric("Observed / expected", _observed_over_expected, "positive"),
-    "net_benefit": Metric("Net benefit", _mean_of("benefit", MAX_LOGIT), "any"),
+    "net_benefit": Metric(
+        "Net benefit", _mean_of("benefit", MAX_LOGIT), "any", family=Family.THRESHOLD
+    ),
 }
 BY_CLASS = {name: METRICS[name] for name in ("sensitivity", "specificity", "precision", "f1")}
 GAINS = {
     "auroc": Metric("AUROC", _given("auroc"), "any", 4),
-    "log_loss": Metric("Log-loss", _given("log_loss"), "any", 7),
+    "log_loss": Metric("Log-loss", _given("log_loss"), "any", 5),
 }
 
 
-def fewest_cases(tallies: Arrays) -> float:
-    """The rows of the smaller class, added up over the problems."""
-    return float(np.minimum(tallies["positives"], tallies["rows"] - tallies["positives"]).sum())
-
-
-def has_small_cell(tallies: Arrays, min_cell: int) -> bool:
-    """Whether the right or wrong predictions, or a cell of the confusion table, are few."""
-    totals = {"correct": "rows", "hits": "positives", "false_alarms": "negatives"}
-    sums = {name: tallies[name].sum() for name in ("rows", "positives", *totals)}
-    sums["negatives"] = sums["rows"] - sums["positives"]
-    cells = [n for part, whole in totals.items() for n in (sums[part], sums[whole] - sums[part])]
-    return any(0.5 < cell < min_cell - 0.5 for cell in cells)
-
-
-def with_rounded_counts(tallies: Arrays) -> Arrays:
-    """With the counts of predictions to the nearest 5, so that no metric gives an exact one."""
-    found, negatives = dict(tallies), tallies["rows"] - tallies["positives"]
-    limits = {"correct": tallies["rows"], "hits": tallies["positives"], "false_alarms": negatives}
-    factor = {}
-    for name, limit in limits.items():
-        total = tallies[name].sum()
-        factor[name] = np.rint(total / 5) * 5 / max(total, 1)
-        found[name] = np.minimum(tallies[name] * factor[name], limit)
-    # Each is the hits, and the false alarms times a constant.
-    for name, unit in (("benefit", 1), ("benefit_squares", MAX_LOGIT**2)):
-        alarms = (tallies[name] - tallies["hits"] / unit) * factor["false_alarms"]
-        found[name] = found["hits"] / unit + alarms
-    return found
+def of_families(metrics: Mapping[str, Metric], families: Array) -> Array:
+    """[metric]: the flag of each one's family. families: [family] flags."""
+    return np.asarray(families[[metric.family for metric in metrics.values()]])
 
 
 def summarise(
-    study: Study, metrics: Mapping[str, Metric], tallies: Arrays, rows_a_patient: float
+    study: Study, metrics: Mapping[str, Metric], tallies: Arrays, rows_a_patient: float, splits: int
 ) -> Array:
-    """[mean over the problems or its standard error, metric]; NaN where no problem defines it.
+    """[mean over the outputs or its standard error, metric]; NaN where no output defines it.
 
     The error is about new patients. Repeats reuse the same ones, so the variance falls only to
     that of testing each of them once (Nadeau and Bengio, 2003). A patient's rows count as one.
     """
-    fraction, outputs = study.validation.test_fraction, study.outcome.outputs
+    fraction = study.validation.test_fraction
+    reuse = fraction + (1 - fraction) / splits
     summary = np.full((2, len(metrics)), np.nan)
+    # Among more than two classes, one that has no test row is no part of a mean.
+    is_tested = tallies["positives"] > 0 if len(tallies["positives"]) > 1 else True
     for index, metric in enumerate(metrics.values()):
         with np.errstate(divide="ignore", invalid="ignore"):
             values, variances = metric.measure(tallies)
-        if (defined := np.isfinite(values) & np.isfinite(variances)).any():
-            reuse = fraction + (1 - fraction) / max(defined.sum() / outputs, 1)
+        if (defined := is_tested & np.isfinite(values) & np.isfinite(variances)).any():
             error = np.sqrt(variances[defined].mean() * reuse * rows_a_patient)
             summary[:, index] = values[defined].mean(), error
     return summary
@@ -189,15 +195,3 @@ def estimates(metrics: Mapping[str, Metric], summary: Array) -> Estimates:
             low, high = metric.interval(value, float(f"{error:.2g}"))
             found[name] = {"mean": round(value, 7), "low": round(low, 7), "high": round(high, 7)}
     return found
-
-
-def summaries(study: Study, tallies: Arrays, rows_a_patient: float, min_cell: int) -> Arrays:
-    """One site's summary: "exact" for its steward, and "outgoing" for anyone else.
-
-    With one test set even large counts are rounded, or the total less the sites that are shown
-    would give the counts of one that is withheld.
-    """
-    exact = outgoing = summarise(study, METRICS, tallies, rows_a_patient)
-    if len(tallies["rows"]) == study.outcome.outputs or has_small_cell(tallies, min_cell):
-        outgoing = summarise(study, METRICS, with_rounded_counts(tallies), rows_a_patient)
-    return {"exact": exact, "outgoing": outgoing}

@@ -74,12 +74,20 @@ class Training(Settings):
     select: Literal["none", "bee_colony", "particle_swarm"] = Field(
         "none", description="Select features inside each split."
     )
+    search: Literal["federation", "site"] = Field(
+        "federation", description='"site" searches at each site and votes, as the paper does.'
+    )
     personalise: Literal["none", "recalibrate", "fine_tune"] = Field(
         "none", description="Each site adapts a copy, and keeps it."
     )
     saved: str | None = Field(
         None, description="A saved model's folder at the coordinator, to test with no training."
     )
+
+    @property
+    def screens(self) -> bool:
+        """Whether its features are selected from a logistic fit of the whole federation."""
+        return self.select != "none" and self.search == "federation"
 
     @model_validator(mode="after")
     def _used_by_the_strategy(self) -> Self:
@@ -88,6 +96,8 @@ class Training(Settings):
             if strategy not in _STRATEGIES_WITH[key]:
                 others = ", ".join(sorted(_STRATEGIES_WITH[key]))
                 raise ValueError(f'strategy "{strategy}" has no {key}. These do: {others}.')
+        if self.search == "site" and self.select == "none":
+            raise ValueError("search says where features are selected, so it needs select.")
         if strategy == "fedsgd" and self.local_epochs > 1:
             raise ValueError('strategy "fedsgd" takes one step a round, so remove local_epochs.')
         return self

@@ -10,6 +10,7 @@ from fedcohort_core.arrays import Shapes
 from fedcohort_core.errors import InputError
 from fedcohort_core.requests import (
     Request,
+    coverage,
     description,
     preparation,
     private,
@@ -21,13 +22,12 @@ from fedcohort_core.stages import Stage
 from fedcohort_core.study import Study
 from fedcohort_core.vertical.study import VerticalStudy
 
-TUNING_ROUNDS = 400
+TUNING_ROUNDS, SCREENING_ROUNDS = 400, 100
 _PRIVATE_TRAINING: dict[str, type[Request]] = {
     "private_gd": private.NoisyGradient,
     "private_fedavg": private.NoisyUpdate,
     "fedavg": private.NoisySteps,
 }
-_HESSIANS = training.Gram, training.Hessian
 
 
 @dataclass(frozen=True)
@@ -99,14 +99,28 @@ def _vertical_questions(study: VerticalStudy) -> Questions:
 
 
 def _questions(study: Study) -> Questions:
-    counting = _usual(description.SiteSize, description.SmallSites, description.Headcount)
+    counting = _usual(description.SiteSize, description.Headcount)
     yield (
         stages.of_study(study, "census"),
         counting | _usual(*[description.Attrition] * bool(study.cohort)),
     )
+    covering = _usual(
+        coverage.TestedClasses,
+        coverage.ShowsResults,
+        coverage.SmallSites,
+        coverage.SubgroupCells,
+        coverage.Remainders,
+        coverage.SetCoverage,
+    )
+    yield stages.of_study(study, "coverage"), covering
     if study.report.table_one:
         yield from _quantiles(study, stages.of_study(study, "table_quantiles"))
-        table = _usual(description.SiteTable, description.TableTotals, description.Contrasts)
+        table = _usual(
+            description.SiteTable,
+            description.TableCells,
+            description.TableTotals,
+            description.Contrasts,
+        )
         yield stages.of_study(study, "table"), table
     yield stages.of_study(study, "oddities"), _usual(description.BandVotes, description.Compare)
     if study.external:
@@ -114,7 +128,13 @@ def _questions(study: Study) -> Questions:
         yield from _testing(study, *study.models)
         return
     yield from _quantiles(study, stages.of_study(study, "quantiles"))
-    scaling = _usual(preparation.Holders, preparation.Sums, preparation.Squares, preparation.Adopt)
+    scaling = _usual(
+        preparation.Holders,
+        preparation.References,
+        preparation.Sums,
+        preparation.Squares,
+        preparation.Adopt,
+    )
     yield stages.of_study(study, "scaling"), scaling
     for model in study.models:
         yield from _training(study, model)
@@ -136,22 +156,28 @@ def _private_questions(study: Study) -> Questions:
 
 def _quantiles(study: Study, stage: Stage) -> Questions:
     if stages.quantile_targets(study, stage):
-        yield stage, _usual(preparation.Below)
+        yield stage, _usual(preparation.ValueCounts, preparation.Below)
 
 
 def _training(study: Study, model: str) -> Questions:
     settings, rounds = study.models[model], stages.most_rounds(study, model)
-    if vote := stages.selection(study, model):
-        yield vote, _usual(training.Vote, training.Selected)
+    for stage in stages.screening(study, model):
+        gram = {} if stage.replicates.start else _usual(training.Gram)
+        yield stage, {**gram, training.Gradient: SCREENING_ROUNDS}
+    if selection := stages.selection(study, model):
+        vote = _usual(training.Vote) if settings.search == "site" else {}
+        yield selection, vote | _usual(training.Selected)
     for stage in stages.training(study, model):
         if settings.strategy == "fedma":
             yield stage, {training.HiddenLayer: rounds, training.OutputLayer: rounds}
         elif settings.strategy == "newton":
-            gram, hessian = ({} if stage.replicates.start else _usual(kind) for kind in _HESSIANS)
+            gram, errors = _usual(training.Gram), _usual(training.Hessian, training.Diagonal)
+            if stage.replicates.start:
+                gram, errors = {}, {}
             if stages.tunes_l1(study, model):
                 yield replace(stage, kind="tuning"), {**gram, training.Gradient: TUNING_ROUNDS}
                 gram = {}
-            yield stage, {**gram, training.Gradient: rounds - 2, **hessian}
+            yield stage, {**gram, training.Gradient: rounds - 3, **errors}
         else:
             yield stage, {training.Update: rounds}
         if settings.balance != "none":
@@ -159,12 +185,13 @@ def _training(study: Study, model: str) -> Questions:
 
 
 def _testing(study: Study, model: str) -> Questions:
-    overall = _usual(
-        testing.Support, testing.Tally, testing.Histogram, testing.RankSum, testing.Calibrate
-    )
+    overall = _usual(testing.Tally, testing.Pairs, testing.Calibrate)
     by_site = _usual(testing.Within, testing.SiteResults)
     for stage in stages.evaluation(study, model):
-        yield stage, {testing.Score: len(stages.scored(study, stage)) or 1, **overall, **by_site}
+        score: dict[type[Request], int] = {testing.Score: len(stages.scored(study, stage)) or 1}
+        cells = _usual(testing.SoundCounts, testing.Cells)
+        curves = _usual(testing.RiskRanges, testing.RiskBins)
+        yield stage, score | cells | overall | curves | by_site
     for stage in stages.gains(study, model):
         yield stage, by_site
     for stage in stages.subgroups(study, model):

@@ -17,6 +17,8 @@ from fedcohort_core.study import Study
 _CARD = "model.json"
 _TENSORS = "weights", "mean", "factor", "quantiles", "prevalence"
 _SLAB_VALUES = 2**18
+# A saved mean is rounded to a step that this many patients, each a spread away, would move it by.
+_PATIENTS_A_STEP = 3
 
 
 @dataclass(frozen=True)
@@ -36,9 +38,23 @@ class SavedModel:
 
     @classmethod
     def of(cls, study: Study, name: str, weights: Array, scaling: Scaling) -> Self:
-        """weights: [parameter], of replicate 0."""
-        learnt = scaling.mean[0], scaling.factor[0], scaling.quantiles[0]
-        return cls(study, name, weights, *learnt, blur(scaling.prevalence[0].clip(0), 2))
+        """weights: [parameter], of replicate 0.
+
+        An exact mean or spread gives away how many patients it is over, so both are rounded. The
+        first layer makes up for that, and only a value that is imputed feels it.
+        """
+        mean, factor = scaling.mean[0], scaling.factor[0]
+        if not (study.privacy or study.external):
+            spread = 1 / np.where(factor > 0, factor, 1)
+            step = 2 ** np.ceil(np.log2(_PATIENTS_A_STEP * spread / scaling.rows[0]))
+            weights = weights.astype(float)
+            first_layer = study.network(name).layers(weights)[0]
+            slopes = first_layer[:, :-1] * factor
+            mean, factor = np.rint(mean / step) * step, blur(factor, 2)
+            first_layer[:, -1] += slopes @ (mean - scaling.mean[0])
+            first_layer[:, :-1] = slopes / np.where(factor > 0, factor, 1)
+        prevalence = blur(scaling.prevalence[0].clip(0), 2)
+        return cls(study, name, weights, mean, factor, scaling.quantiles[0], prevalence)
 
     @property
     def scaling(self) -> Scaling:
@@ -48,6 +64,9 @@ class SavedModel:
 
     def risk(self, values: Array) -> Array:
         """values: [row, feature]. Returns [row, output]."""
+        return risk(self.logits(values))
+
+    def logits(self, values: Array) -> Array:
         network, encode = self.study.network(self.name), self.study.encoding.encode
         size = max(1, _SLAB_VALUES // max(network.widths))
         logits, weights = np.empty((len(values), network.widths[-1])), self.weights.astype(float)
@@ -55,7 +74,7 @@ class SavedModel:
             terms = encode(values[start : start + size], self.quantiles)
             inputs = standardise(terms, self.mean, self.factor)
             logits[start : start + size] = network.logits(weights, inputs)
-        return risk(logits)
+        return logits
 
     def save(self, folder: Path) -> None:
         study, tensors = self.study, {name: getattr(self, name) for name in _TENSORS}

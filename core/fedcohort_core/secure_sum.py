@@ -46,10 +46,14 @@ class Words(NamedTuple):
 WIDE = Words(np.dtype("<u8"), ONE)
 # Half the bytes, for the rounds of training: a mean below 128, as fine as single precision at 1.
 NARROW = Words(np.dtype("<u4"), 2.0**24, of_a_mean=True)
+# Words that a site has padded itself, which are added as they are.
+RAW = Words(np.dtype("<u8"), 1.0)
 
 
 def to_fixed(arrays: Arrays, shapes: Shapes, sites: int, form: Words = WIDE) -> Array:
     """All arrays as one vector of words. Refuses, never clips, a value that could overflow."""
+    if form is RAW:
+        return np.concatenate([arrays[name].ravel() for name in shapes], dtype=RAW.dtype)
     words = np.empty(sum(arrays[name].size for name in shapes), f"<i{form.dtype.itemsize}")
     limit, start = math.nextafter(form.limit / (1 if form.of_a_mean else sites), 0), 0
     for name in shapes:
@@ -64,7 +68,8 @@ def to_fixed(arrays: Arrays, shapes: Shapes, sites: int, form: Words = WIDE) -> 
 
 
 def from_fixed(total: Array, shapes: Shapes, form: Words = WIDE) -> Arrays:
-    values, arrays, start = total.view(f"<i{form.dtype.itemsize}") / form.one, {}, 0
+    values = total if form is RAW else total.view(f"<i{form.dtype.itemsize}") / form.one
+    arrays, start = {}, 0
     for name, shape in shapes.items():
         end = start + math.prod(shape)
         arrays[name] = values[start:end].reshape(shape)

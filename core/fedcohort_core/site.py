@@ -1,6 +1,7 @@
 """What a method's site half works on: one site's rows, their roles, and what it has been told."""
 
 from collections.abc import Callable, Hashable, Iterator
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -12,10 +13,11 @@ from fedcohort_core.encoding import Scaling, standardise
 from fedcohort_core.neighbours import Neighbours
 from fedcohort_core.network import targets
 from fedcohort_core.rows import Rows
-from fedcohort_core.splits import TEST, assign_roles, generator
+from fedcohort_core.splits import TEST, assign_roles, generator, kept_in_training
 from fedcohort_core.study import Study
 
 if TYPE_CHECKING:
+    from fedcohort_core.blinding import Blinding
     from fedcohort_core.learner import Learner
     from fedcohort_core.privacy.learner import PrivateLearner
     from fedcohort_core.privacy.randomness import Randomness
@@ -34,7 +36,8 @@ class Memory(Protocol):
 
 class Site:
     """
-    place: in the order of the sites' names. roles: [replicate, row], from the secret unless given.
+    place: in the order of the sites' names. drawn_roles: [replicate, row], from the secret
+    unless given. roles: the same, but with any class that is too rare to test kept in training.
     parts: where each hospital's rows start, and the end, if this is the pooled site.
     randomness: in a private study, that of the exchange being answered.
     shared_key: the one that all sites have and the coordinator lacks; empty for a site alone.
@@ -55,7 +58,11 @@ class Site:
         self.study, self.rows, self.secret, self.min_cell = study, rows, secret, min_cell
         self.memory: Memory = {} if memory is None else memory
         self.place, self._parts = place, parts or [0, len(rows)]
-        self.roles = assign_roles(study, rows, secret, place) if roles is None else roles
+        self.drawn_roles = assign_roles(study, rows, secret, place) if roles is None else roles
+        self.roles = self.drawn_roles
+        with suppress(KeyError):
+            untested = self.memory["untested"]["classes"]
+            self.roles = kept_in_training(study, rows, self.drawn_roles, untested)
         self.randomness: Randomness | None = None
         self.shared_key = b""
         self._inputs: dict[int, Array] = {}
@@ -109,6 +116,19 @@ class Site:
         self.scaling = scaling
         self._inputs.clear()
         self._slots.clear()
+
+    def keep_in_training(self, classes: Array) -> None:
+        """classes: [class] flags. It must come before anything is worked out from the roles."""
+        if classes.any():
+            self.memory["untested"] = {"classes": classes}
+            self.roles = kept_in_training(self.study, self.rows, self.drawn_roles, classes)
+
+    def blinding(self, *labels: object) -> Blinding:
+        """labels: name the exchange, so that no two share their random numbers."""
+        # Imported here because `check` and `predict` have no use for SciPy.
+        from fedcohort_core.blinding import Blinding
+
+        return Blinding(self.shared_key, *labels, place=self.place, sites=self.study.sites)
 
     def select(self, model: str, terms: Array) -> None:
         self.memory[f"selected.{model}"] = {"terms": terms}

@@ -16,6 +16,7 @@ TABLE_BINS = 64
 
 _ACTIVITIES = {
     "census": "Counting patients",
+    "coverage": "Counting patients",
     "table_quantiles": "Describing the patients",
     "oddities": "Comparing the sites",
     "table": "Describing the patients",
@@ -25,6 +26,7 @@ _ACTIVITIES = {
     "private_evaluation": "Testing {model}",
     "quantiles": "Standardising features",
     "scaling": "Standardising features",
+    "screening": "Selecting features for {model}",
     "selection": "Selecting features for {model}",
     "tuning": "Choosing l1 for {model}",
     "training": "Training {model}",
@@ -40,6 +42,7 @@ _ACTIVITIES = {
 }
 type Kind = Literal[
     "census",
+    "coverage",
     "table_quantiles",
     "table",
     "oddities",
@@ -49,6 +52,7 @@ type Kind = Literal[
     "private_evaluation",
     "quantiles",
     "scaling",
+    "screening",
     "selection",
     "tuning",
     "training",
@@ -63,7 +67,7 @@ type Kind = Literal[
     "joint_results",
 ]
 
-FITTING = "selection", "tuning", "training", "intercepts"
+FITTING = "screening", "selection", "tuning", "training", "intercepts"
 
 
 @dataclass(frozen=True)
@@ -104,7 +108,7 @@ def quantile_targets(study: Study, stage: Stage) -> list[tuple[int, float]]:
     wanted = study.encoding.targets
     if stage.kind == "table_quantiles":
         numbers = [at for at, f in enumerate(study.features.values()) if isinstance(f, Number)]
-        wanted = [(at, step / TABLE_BINS) for at in numbers for step in range(1, TABLE_BINS)]
+        wanted = [(at, quartile) for at in numbers for quartile in (0.25, 0.5, 0.75)]
     features = sorted({feature for feature, _ in wanted})
     return [*wanted, *((feature, quartile) for feature in features for quartile in (0.25, 0.75))]
 
@@ -120,6 +124,14 @@ def training(study: Study, model: str) -> list[Stage]:
         )
         size = _MESSAGE_VALUES // (parameters * copies)
     return [Stage("training", chunk, model) for chunk in _chunks(range(study.replicates), size)]
+
+
+def screening(study: Study, model: str) -> list[Stage]:
+    """The logistic fits from which the model's features are selected, in chunks as in training."""
+    if not study.models[model].screens:
+        return []
+    size = _CURVATURE_VALUES // study.logistic_network.size**2
+    return [Stage("screening", chunk, model) for chunk in _chunks(range(study.replicates), size)]
 
 
 def selection(study: Study, model: str) -> Stage | None:
@@ -186,6 +198,10 @@ def tunes_l1(study: Study, model: str) -> bool:
 def stops_early(study: Study, model: str) -> bool:
     settings = study.models[model]
     return settings.strategy not in ("newton", "fedma") and not (settings.rounds or study.privacy)
+
+
+def leaves_folds_out(study: Study) -> bool:
+    return any(tunes_l1(study, model) or stops_early(study, model) for model in study.models)
 
 
 def most_rounds(study: Study, model: str) -> int:

@@ -172,8 +172,14 @@ class Study(Settings):
         found = ["leave_one_site_out"] * self.validation.leave_one_site_out
         for name, model in self.models.items():
             found += [f'FedMA in "{name}"'] * (model.strategy == "fedma")
+            if model.search == "site":
+                found.append(f'the vote on features in "{name}"')
             found += [f'sampling sites in "{name}"'] * (model.site_fraction < 1)
         return found
+
+    @property
+    def logistic_network(self) -> Network:
+        return Network((len(self.encoding.terms), self.outcome.outputs))
 
     def network(self, model: str) -> Network:
         return Network((len(self.encoding.terms), *self.models[model].widths, self.outcome.outputs))
@@ -265,7 +271,8 @@ class Study(Settings):
                 raise ValueError(f'class_weights of "{name}" needs balance = "weights".')
             if weights is not None and len(weights) != len(self.outcome.groups):
                 raise ValueError(f'class_weights of "{name}" needs one for each class, in order.')
-            if self.models[name].strategy == "newton" and self.network(name).size > MAX_TERMS + 1:
+            exact = self.models[name].strategy == "newton" or self.models[name].screens
+            if exact and self.logistic_network.size > MAX_TERMS + 1:
                 raise ValueError(f'"{name}" has more than {MAX_TERMS} terms times classes.')
             if (size := self.network(name).size) > MAX_PARAMETERS:
                 raise ValueError(

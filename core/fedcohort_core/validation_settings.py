@@ -69,17 +69,21 @@ class Report(Settings):
 
 
 class Subgroup(NamedTuple):
-    """The rows whose feature, by its position, is at least `low` and below `high`."""
+    """The rows whose feature, by its position, is at least `low` and below `high`.
+
+    partition: the position of the study's entry that it comes from, with its fellow subgroups.
+    """
 
     name: str
     feature: int
     low: float
     high: float
+    partition: int
 
 
 def subgroups_of(validation: Validation, features: Features) -> list[Subgroup]:
     found = []
-    for entry in validation.subgroups:
+    for partition, entry in enumerate(validation.subgroups):
         name = entry if isinstance(entry, str) else entry.feature
         if (feature := features.get(name)) is None:
             raise ValueError(f'the subgroup "{name}" is not a feature.')
@@ -94,5 +98,8 @@ def subgroups_of(validation: Validation, features: Features) -> list[Subgroup]:
         else:
             names, edges = bands(entry.cuts), [-math.inf, *entry.cuts, math.inf]
         index = list(features).index(name)
-        found += [Subgroup(f"{name}={n}", index, *edges[at : at + 2]) for at, n in enumerate(names)]
+        found += [
+            Subgroup(f"{name}={n}", index, edges[at], edges[at + 1], partition)
+            for at, n in enumerate(names)
+        ]
     return found

@@ -13,16 +13,19 @@ from fedcohort_core.errors import InputError
 from fedcohort_core.metrics import GAINS, METRICS
 from fedcohort_core.plan import Release
 from fedcohort_core.saved_model import SavedModel
+from fedcohort_core.splits import untested_classes
 from fedcohort_core.study import Study
 from fedcohort_server import heterogeneity, results, table_results
 from fedcohort_server.checkpoints import Effort
 from fedcohort_server.driver import Driver
 from fedcohort_strategies import oddities
 from fedcohort_strategies.census import Census, Counts
+from fedcohort_strategies.coverage import Cover, Coverage
 from fedcohort_strategies.evaluate import Evaluate
 from fedcohort_strategies.gain import Differences, Gain
-from fedcohort_strategies.learning import LearningCurves, Trace
+from fedcohort_strategies.learning import LearningCurves
 from fedcohort_strategies.quantiles import Quantiles
+from fedcohort_strategies.scores import shared_thresholds
 from fedcohort_strategies.standardise import Moments, Standardise
 from fedcohort_strategies.table_one import Description, TableOne
 from fedcohort_strategies.training import prepare, train
@@ -53,6 +56,9 @@ def conduct(
     sites = driver.grid.sites
     census = Census(study, stages.of_study(study, "census"))
     counts = driver.run(census, Counts(driver.grid.roll.min_cell))
+    untested = untested_classes(study, counts.trained, counts.min_cell)
+    cover = Cover(study, stages.of_study(study, "coverage"))
+    coverage = driver.run(cover, Coverage(counts.min_cell, untested))
     table = _table_one(study, driver, counts.min_cell) if study.report.table_one else None
     votes = driver.run(
         oddities.Oddities(study, stages.of_study(study, "oddities")), oddities.Votes()
@@ -67,7 +73,9 @@ def conduct(
             f"No feature is left: each is constant, missing too often, or held by fewer than "
             f"{counts.min_cell} training patients."
         )
-    found = results.outline(study, sites, counts, moments)
+    found = results.outline(study, sites, counts, coverage, moments)
+    thresholds = shared_thresholds(study, moments.scaling)
+    found["thresholds"] = dict(zip(results.output_classes(study), thresholds.tolist(), strict=True))
     found["odd_features"] = oddities.at_some_site(study, votes)
     found["table_one"] = table and table_results.table(study, sites, table)
     for site, patients in zip(sites, table.site_patients if table else (), strict=False):
@@ -78,7 +86,7 @@ def conduct(
             weights[name], entry = saved.weights[None], _untrained(saved)
         else:
             weights[name], entry = trained(study, name, driver, moments.scaling)
-        entry |= _test(study, name, driver, counts.min_cell, weights[name], pooled)
+        entry |= _test(study, name, driver, coverage, thresholds, weights[name], pooled)
         entry["cautions"] += results.cautions(study, entry["metrics"]["federated"], moments.scaling)
         found["models"][name] = entry
     found["releases"] = results.releases(driver.grid.plan, driver.efforts)
@@ -87,10 +95,10 @@ def conduct(
 
 def _table_one(study: Study, driver: Driver, min_cell: int) -> Description:
     search = Quantiles(study, stages.of_study(study, "table_quantiles"))
-    cuts = search.quantiles(driver.run(search, search.initial(min_cell))).reshape(
-        -1, stages.TABLE_BINS - 1
+    quartiles = search.quantiles(driver.run(search, search.initial(min_cell))).reshape(-1, 3)
+    return driver.run(
+        TableOne(study, stages.of_study(study, "table")), Description(min_cell, quartiles)
     )
-    return driver.run(TableOne(study, stages.of_study(study, "table")), Description(min_cell, cuts))
 
 
 def _untrained(saved: SavedModel) -> dict[str, Any]:
@@ -109,7 +117,7 @@ def trained(
         cautions += chunk.method.cautions(chunk.state)
         if described is None:
             described = chunk.method.describe(chunk.state, chunk.weights[0], chunk.scaling)
-            described |= results.selection(study, chunk.selected)
+            described |= results.selection(study, name, chunk.selected)
     spent = [
         release
         for release in driver.grid.plan.values()
@@ -132,7 +140,13 @@ def _bytes_sent(driver: Driver, releases: Iterable[Release]) -> int:
 
 
 def _test(
-    study: Study, name: str, driver: Driver, min_cell: int, weights: Array, pooled: Pooled | None
+    study: Study,
+    name: str,
+    driver: Driver,
+    coverage: Coverage,
+    thresholds: Array,
+    weights: Array,
+    pooled: Pooled | None,
 ) -> dict[str, Any]:
     sites, found = driver.grid.sites, dict[str, Any](metrics={}, curves={}, heterogeneity={})
     for stage in stages.evaluation(study, name):
@@ -140,10 +154,12 @@ def _test(
         if pooled and stage.arm == "pooled":
             sent = pooled(name)
         method = Evaluate(study, stage)
-        assessed = driver.run(method, method.initial(min_cell, sent))
+        assessed = driver.run(method, method.initial(coverage, thresholds, sent))
+        if stage.arm == "federated":
+            federated = assessed
         overall = {"all": metrics.estimates(METRICS, assessed.overall)}
         found["metrics"][stage.arm] = overall | results.by_site(METRICS, assessed, sites)
-        found["curves"][stage.arm] = results.curves(study, assessed.curves)
+        found["curves"][stage.arm] = results.curves(study, assessed.cuts, assessed.bins)
         found["heterogeneity"][stage.arm] = heterogeneity.across_sites(assessed.sites)
     for stage in stages.gains(study, name):
         gained = driver.run(Gain(study, stage), Differences())
@@ -151,16 +167,17 @@ def _test(
     found["subgroups"] = {}
     for stage, subgroup in zip(stages.subgroups(study, name), study.subgroups, strict=True):
         method = Evaluate(study, stage)
-        overall_only = driver.run(method, method.initial(min_cell)).overall
+        overall_only = driver.run(method, method.initial_for_subgroup(coverage, federated)).overall
         found["subgroups"][subgroup.name] = metrics.estimates(METRICS, overall_only)
     found["learning"] = None
     trace = driver.efforts.get(stages.training(study, name)[0].name, Effort()).trace
-    if trace and found["metrics"]["federated"]["all"]["accuracy"]:
+    if trace and found["metrics"]["federated"]["all"]["auroc"]:
         rounds, first = sorted(trace), stages.training(study, name)[0]
         own = (release for release in driver.grid.plan.values() if release.stage == first)
         size = _bytes_sent(driver, own) // len(first.replicates)
         curves = LearningCurves(study, stages.learning(study, name))
-        traced = driver.run(curves, Trace(np.stack([trace[round] for round in rounds])))
-        found["learning"] = results.learning(rounds, traced.curves)
+        kept = np.stack([trace[round] for round in rounds])
+        traced = driver.run(curves, curves.initial(kept, federated.totals["rows"][0]))
+        found["learning"] = results.learning(rounds, traced.curves) | {"accuracy_step": traced.step}
         found["learning"]["bytes_sent"] = [size * round // rounds[-1] for round in rounds]
     return found

@@ -17,8 +17,8 @@ from fedcohort_server.checkpoints import Effort
 from fedcohort_server.driver import Driver
 from fedcohort_server.results import whole
 
-type ClearArms = Callable[[str], dict[str, tuple[Array, Array]]]
-"""In simulation: for a model, the summary and curves of each arm that needs the data pooled."""
+type ClearArms = Callable[[str], dict[str, tuple[Array, Array, Array]]]
+"""In simulation: for a model, the summary, cuts and bins of each arm that needs the data pooled."""
 
 
 def conduct_vertical(
@@ -68,14 +68,15 @@ def _ask(driver: Driver, kind: type[Request], stage: Stage) -> Arrays:
 
 
 def _model(
-    study: VerticalStudy, own: Arrays, clear: dict[str, tuple[Array, Array]]
+    study: VerticalStudy, own: Arrays, clear: dict[str, tuple[Array, Array, Array]]
 ) -> dict[str, Any]:
     def scopes(estimates: metrics.Estimates) -> dict[str, Any]:
         """The contract's three scopes are one here, since one party has every outcome."""
         return {"all": estimates, "within": estimates, "sites": {study.holder: estimates}}
 
     arms = {
-        a: (own["summary"][at], own["curves"][at]) for at, a in enumerate(("federated", "local"))
+        a: (own["summary"][at], own["cuts"][at], own["bins"][at])
+        for at, a in enumerate(("federated", "local"))
     }
     classes, features = study.outcome.groups, study.table_of(study.holder).features
     loss = [line[~np.isnan(line)].tolist() for line in own["loss"]]
@@ -85,11 +86,11 @@ def _model(
     arms |= clear
     return gain | {
         "type": "vertical",
-        "metrics": {arm: scopes(metrics.estimates(METRICS, s)) for arm, (s, _) in arms.items()},
+        "metrics": {arm: scopes(metrics.estimates(METRICS, s)) for arm, (s, *_) in arms.items()},
         "curves": {
-            arm: results.curves(study, c)
-            for arm, (_, c) in arms.items()
-            if not np.isnan(c[:, 0]).any()
+            arm: results.curves(study, cuts, bins)
+            for arm, (_, cuts, bins) in arms.items()
+            if not np.isnan(bins).any()
         },
         "confusion": {
             true: dict(zip(classes, map(whole, row), strict=True))

@@ -45,7 +45,7 @@ class Driver:
             effort.asked[type(request).__name__] += 1
             request = method.ask(state)
             if trainer:
-                trainer.check(state, len(self.grid.sites))
+                trainer.check(state)
                 trace(state, effort, request is None)
             now = time.perf_counter()
             effort.seconds = now - start

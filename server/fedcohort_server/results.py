@@ -1,7 +1,7 @@
 """The content of results.json."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from importlib.metadata import version
 from typing import Any
 
@@ -16,13 +16,14 @@ from fedcohort_core.metrics import Metric
 from fedcohort_core.plan import Plan
 from fedcohort_core.study import Study
 from fedcohort_server.checkpoints import Effort
+from fedcohort_strategies import risk_bins
 from fedcohort_strategies.census import Counts
+from fedcohort_strategies.coverage import Coverage
 from fedcohort_strategies.evaluate import Assessment
 from fedcohort_strategies.gain import Differences
 from fedcohort_strategies.standardise import Moments
 
-FORMAT = 1
-_CURVES = "roc", "precision_recall", "net_benefit", "treat_all", "predicted", "observed"
+FORMAT = 2
 
 
 def heading(study: Study, min_cell: int) -> dict[str, Any]:
@@ -35,9 +36,13 @@ def heading(study: Study, min_cell: int) -> dict[str, Any]:
     }
 
 
-def outline(study: Study, sites: list[str], counts: Counts, moments: Moments) -> dict[str, Any]:
+def outline(
+    study: Study, sites: list[str], counts: Counts, coverage: Coverage, moments: Moments
+) -> dict[str, Any]:
     """All but Table 1, the models and the releases."""
-    trained = rounded(counts.trained, counts.trained, counts.min_cell)
+    trained = np.where(coverage.untested, counts.trained[0], counts.trained)
+    trained = rounded(trained, trained, counts.min_cell)
+    takes_remainder = zip(study.subgroups, coverage.takes_remainder, strict=True)
     classes, drops = list(study.outcome.groups), study.drops_rows
     return heading(study, counts.min_cell) | {
         "sites": {
@@ -51,7 +56,9 @@ def outline(study: Study, sites: list[str], counts: Counts, moments: Moments) ->
         "attrition": _attrition(study, sites, counts),
         "omitted_terms": {} if study.external else _omitted(study, moments),
         "quantiles": _quantiles(study, moments.quantiles[0]),
-        "notes": _notes(study, sites, counts),
+        "sites_left_out_of_all": _left_out(sites, coverage),
+        "subgroups_with_remainder": [subgroup.name for subgroup, takes in takes_remainder if takes],
+        "notes": [*_notes(study, sites, counts), *_coverage_notes(study, sites, coverage)],
         "models": {},
     }
 
@@ -67,22 +74,33 @@ def by_site(
     return {"within": metrics.estimates(table, found.within), "sites": each}
 
 
-def curves(study: Study, found: Array) -> dict[str, Any]:
-    """By class. The first four are on 0, 0.01, ... 1; see `ranks.curves`."""
-    classes = list(study.outcome.groups)[-study.outcome.outputs :]
-    return {
-        name: {key: _listed(line[~np.isnan(line)]) for key, line in zip(_CURVES, own, strict=True)}
-        for name, own in zip(classes, found, strict=False)
-    }
+def output_classes(study: Study) -> list[str]:
+    """The class of each of a model's outputs."""
+    return list(study.outcome.groups)[-study.outcome.outputs :]
 
 
-def selection(study: Study, selected: Array | None) -> dict[str, Any]:
+def curves(study: Study, cuts: Array, bins: Array) -> dict[str, Any]:
+    """By class that has test rows, the points of `risk_bins.curves`, and bounds on their area."""
+    found: dict[str, Any] = {}
+    for name, own_cuts, own_bins in zip(output_classes(study), cuts, bins, strict=False):
+        if own_bins[1].any():
+            points = risk_bins.curves(own_cuts, own_bins)
+            least, most = risk_bins.average_precision_bounds(own_bins)
+            found[name] = {key: _listed(line) for key, line in points.items()} | {
+                "thresholds": points["thresholds"].tolist(),
+                "auprc_between": [math.floor(least * 1000) / 1000, math.ceil(most * 1000) / 1000],
+            }
+    return found
+
+
+def selection(study: Study, model: str, selected: Array | None) -> dict[str, Any]:
     """selected: [replicate, feature]"""
     if selected is None:
         return {}
     often = selected[study.tested].mean(axis=0).round(3).tolist()
     return {
         "selected": [name for name, kept in zip(study.features, selected[0], strict=True) if kept],
+        "search": study.models[model].search,
         "selection_frequency": dict(zip(study.features, often, strict=True)),
     }
 
@@ -150,6 +168,8 @@ def _omitted(study: Study, moments: Moments) -> dict[str, str]:
             reason = f"it is missing in over {study.preprocessing.max_missing:.0%} of training rows"
         elif moments.common[replicate, index]:
             reason = "it is constant"
+        elif used[0]:
+            reason = "too few patients have it for the sums of a split to hide them"
         elif term.bound is not None:
             reason = f"{rare} have a value other than 0"
         else:
@@ -170,14 +190,38 @@ def _notes(study: Study, sites: list[str], counts: Counts) -> list[str]:
     for name, patients in zip(study.outcome.groups, counts.trained[0], strict=True):
         if not patients and not study.external:
             notes.append(f'No training patient is in the class "{name}".')
-    if counts.sparse and not counts.blend:
-        notes.append(
-            f"A site with fewer than {counts.min_cell} test patients is left out of the results "
-            "on all rows, which would otherwise give its own away. Its training rows are used."
-        )
-    if counts.withheld and not counts.blend:
-        notes.append(
-            "A site whose results are withheld is left out of the mean within sites, which would "
-            "otherwise give them away."
-        )
     return notes
+
+
+def _left_out(sites: list[str], coverage: Coverage) -> list[str]:
+    return [site for site, covered in zip(sites, coverage.covered, strict=True) if not covered]
+
+
+def _coverage_notes(study: Study, sites: list[str], coverage: Coverage) -> Iterator[str]:
+    min_cell = coverage.min_cell
+    for name, is_untested in zip(study.outcome.groups, coverage.untested, strict=True):
+        if is_untested:
+            yield (
+                f'The class "{name}" is never tested: a split would leave fewer than {min_cell} of '
+                "its patients on one side, where the sums would expose them. They all train the "
+                "models. A test_fraction nearer to 0.5, or a fixed split, may leave enough."
+            )
+    if coverage.has_totals and (left_out := _left_out(sites, coverage)):
+        yield (
+            f"The results on all test rows and within sites leave out {', '.join(left_out)}, with "
+            "too few test patients in a class: a total less the other sites' results would give "
+            "theirs away."
+        )
+    flags = zip(study.subgroups, coverage.takes_remainder, coverage.ranking_only, strict=True)
+    for subgroup, takes_remainder, ranking_only in flags:
+        if takes_remainder:
+            yield (
+                f'The subgroup "{subgroup.name}" includes the fewer than {min_cell} test patients '
+                "who are in no other shown subgroup of that feature. Subtraction would otherwise "
+                "give them away."
+            )
+        if ranking_only:
+            yield (
+                f'The subgroup "{subgroup.name}" has only its AUROC and observed over expected. '
+                "More would give away, by subtraction, the patients in no shown subgroup."
+            )

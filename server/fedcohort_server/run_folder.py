@@ -11,8 +11,8 @@ from filelock import FileLock, Timeout
 from fedcohort_core import files
 from fedcohort_core.errors import InputError
 from fedcohort_core.study import Study
-from fedcohort_server import results
 from fedcohort_server.conduct import Findings
+from fedcohort_server.earlier_results import migrated
 
 RESULTS, STUDY, REPORT, MODELS = "results.json", "study.toml", "report.html", "models"
 _LOCK = ".lock"
@@ -72,11 +72,6 @@ def read_results(out: Path) -> dict[str, Any]:
     if not is_finished(out):
         raise InputError(f"{out} is not a finished run: it has no {RESULTS}.")
     try:
-        found: dict[str, Any] = json.loads((out / RESULTS).read_bytes())
-        if found["format"] != results.FORMAT:
-            raise ValueError(
-                f"it has format {found['format']}; this release reads {results.FORMAT}"
-            )
+        return migrated(json.loads((out / RESULTS).read_bytes()))
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{out / RESULTS} cannot be read: {error}.") from None
-    return found

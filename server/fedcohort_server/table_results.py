@@ -8,12 +8,10 @@ from scipy import special
 from fedcohort_core.arrays import Array
 from fedcohort_core.dictionary import Category, label
 from fedcohort_core.disclosure import rounded
-from fedcohort_core.stages import TABLE_BINS
 from fedcohort_core.study import Study
 from fedcohort_server.results import whole
 from fedcohort_strategies.table_one import Description, variables
 
-_QUARTILES = [TABLE_BINS * quarter // 4 - 1 for quarter in (1, 2, 3)]
 # More digits than this would let the statistic be solved for a withheld count.
 _SMALLEST_P = 1e-10
 
@@ -25,12 +23,13 @@ def table(study: Study, sites: list[str], found: Description) -> dict[str, Any]:
     for index, at in variables(study):
         own: list[dict[str, Any]]
         if isinstance(at, slice):
-            counts = [_totals(found.levels[at], found.min_cell), *found.site_levels[:, at]]
+            levels = rounded(found.levels[at], found.levels[at], found.min_cell)
+            counts = [np.where(found.occupied[at], levels, 0), *found.site_levels[:, at]]
             labels = level_names(study, index)
             own = [{"levels": dict(zip(labels, map(whole, c), strict=True))} for c in counts]
         else:
             enough = found.bins[at].sum() >= 4 * found.min_cell
-            overall = np.where(enough, found.cuts[at, _QUARTILES], np.nan)
+            overall = np.where(enough, found.quartiles[at], np.nan)
             quartiles = [overall, *found.site_quartiles[:, at]]
             own = [{"quartiles": None if np.isnan(q[0]) else q.tolist()} for q in quartiles]
         rows[names[index]] = row = {"all": own[0], "sites": dict(zip(sites, own[1:], strict=True))}

@@ -5,41 +5,41 @@ from collections.abc import Mapping
 import numpy as np
 
 from fedcohort_core.arrays import Array, Arrays
-from fedcohort_core.disclosure import blur, coarsen, resting_on
-from fedcohort_core.metrics import Metric, fewest_cases
-from fedcohort_core.requests import Request
+from fedcohort_core.disclosure import blur, resting_on
+from fedcohort_core.metrics import Metric, of_families
 from fedcohort_core.requests.testing import SiteResults, Within
+from fedcohort_core.site import Site
 from fedcohort_strategies.scores import TestRows
 
 # A calibration slope can be any size. Beyond this a result says nothing, and could overflow a sum.
 _ABSURD = 100.0
 
 
-def ask(stage: str, step: int) -> Request | None:
-    return (Within(stage=stage), SiteResults(stage=stage), None)[step]
-
-
 def answer(
-    request: Request, rows: TestRows, metrics: Mapping[str, Metric], summary: Array
+    request: Within | SiteResults,
+    site: Site,
+    rows: TestRows,
+    metrics: Mapping[str, Metric],
+    summary: Array,
 ) -> Arrays:
     """summary: the site's [value or error, result]."""
     if isinstance(request, SiteResults):
-        value, error = published(metrics, summary, fewest_cases(rows.tallies) / rows.outputs)
-        return resting_on(rows.fewest, value=value, error=error)
+        value, error = published(metrics, summary)
+        is_shown = request.allowed & of_families(metrics, rows.sound)
+        return resting_on(site.memory["shows"]["fewest"] * is_shown, value=value, error=error)
     value, error = _sensible(summary)
     # In hundreds of rows, so that squares stay within the range of a secure sum.
-    weight = rows.tallies["rows"].mean() / 100 * rows.in_within * np.isfinite(value)
+    weight = rows.splits.tallies["rows"][0] / 100 * rows.in_within
+    weight = weight * (request.allowed & np.isfinite(value))
     value, error = (np.nan_to_num(part) * weight for part in (value, error))
     return {"weight": weight, "value": value, "variance": error**2}
 
 
-def published(metrics: Mapping[str, Metric], summary: Array, cases: float) -> Array:
+def published(metrics: Mapping[str, Metric], summary: Array) -> Array:
     """A summary with no more digits than may leave in the clear."""
-    value, error = _sensible(summary)
-    coarse = coarsen(value, cases)
-    for at, metric in enumerate(metrics.values()):
-        value[at] = coarse[at] if metric.decimals is None else round(value[at], metric.decimals)
-    return np.stack([value, blur(error, 2)])
+    values, errors = _sensible(summary)
+    pairs = zip(values, metrics.values(), strict=True)
+    return np.stack([[round(value, metric.decimals) for value, metric in pairs], blur(errors, 2)])
 
 
 def _sensible(summary: Array) -> Array:

@@ -2,7 +2,7 @@
 
 The slope is b in logit P(outcome) = a + b * score. The intercept is c in c + score, which tells
 whether risks are too high or too low on the whole (Van Calster et al., 2019). A line is
-[problem, (a, b, c)], with a and b on the standardised score.
+[output, (a, b, c)], with a and b on the standardised score.
 """
 
 import numpy as np
@@ -20,7 +20,7 @@ def initial(tallies: Arrays) -> Array:
 
 
 def derivatives(scores: Array, truth: Array, centre: float, spread: float, line: Array) -> Array:
-    """For one problem: the gradient in a, b and c; then the information in aa, ab, bb and cc."""
+    """For one output: the gradient in a, b and c; then the information in aa, ab, bb and cc."""
     z = (scores - centre) / spread
     risks = risk(np.stack([line[0] + line[1] * z, line[2] + scores])[..., None])[..., 0]
     (sloped, shifted), (weight, own) = risks - truth, risks * (1 - risks)
@@ -38,7 +38,7 @@ def derivatives(scores: Array, truth: Array, centre: float, spread: float, line:
 
 
 def step(sums: Array) -> Array:
-    """sums: [problem, 7]. Returns the change to the line; NaN where it is undetermined."""
+    """sums: [output, 7]. Returns the change to the line; NaN where it is undetermined."""
     ga, gb, gc, aa, ab, bb, cc = sums.T
     determinant = _positive(aa * bb - ab**2)
     change = [(ab * gb - bb * ga) / determinant, (ab * ga - aa * gb) / determinant]

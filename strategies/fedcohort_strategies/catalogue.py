@@ -6,6 +6,7 @@ from typing import Any
 from fedcohort_core.stages import Kind, Stage
 from fedcohort_core.study import Study
 from fedcohort_strategies.census import Census
+from fedcohort_strategies.coverage import Cover
 from fedcohort_strategies.evaluate import Evaluate
 from fedcohort_strategies.gain import Gain
 from fedcohort_strategies.intercepts import Intercepts
@@ -17,6 +18,7 @@ from fedcohort_strategies.private.census import PrivateCensus, PrivateTable
 from fedcohort_strategies.private.centring import Centring
 from fedcohort_strategies.private.evaluate import PrivateEvaluate
 from fedcohort_strategies.quantiles import Quantiles
+from fedcohort_strategies.screening import Screening
 from fedcohort_strategies.selection import Selection
 from fedcohort_strategies.standardise import Standardise
 from fedcohort_strategies.table_one import TableOne
@@ -24,6 +26,7 @@ from fedcohort_strategies.training import trainer
 
 _METHODS: dict[Kind, Callable[[Study, Stage], Method[Any]]] = {
     "census": Census,
+    "coverage": Cover,
     "table_quantiles": Quantiles,
     "table": TableOne,
     "oddities": Oddities,
@@ -33,6 +36,7 @@ _METHODS: dict[Kind, Callable[[Study, Stage], Method[Any]]] = {
     "private_evaluation": PrivateEvaluate,
     "quantiles": Quantiles,
     "scaling": Standardise,
+    "screening": Screening,
     "selection": Selection,
     "tuning": L1Path,
     "training": trainer,

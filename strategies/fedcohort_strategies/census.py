@@ -8,22 +8,17 @@ from fedcohort_core.arrays import Array, Arrays, unknown
 from fedcohort_core.disclosure import resting_on
 from fedcohort_core.errors import InputError
 from fedcohort_core.requests import Request
-from fedcohort_core.requests.description import Attrition, Headcount, SiteSize, SmallSites
+from fedcohort_core.requests.description import Attrition, Headcount, SiteSize
 from fedcohort_core.site import Site
 from fedcohort_core.splits import TEST
 from fedcohort_strategies.method import Method
-
-# With fewer withheld sites, a total less the shown sites' results would give theirs away.
-BLEND_SITES = 3
 
 
 @dataclass(frozen=True)
 class Counts:
     """
     rows, excluded: [site], and removed: [site, step], NaN where withheld.
-    trained: [replicate, class] patients.
-    withheld: sites that have test patients of every class, but too few to show a result.
-    sparse: sites with fewer than `min_cell` test patients in all.
+    trained: [replicate, class] patients, as the splits were drawn.
     """
 
     min_cell: int
@@ -31,24 +26,15 @@ class Counts:
     rows: Array = unknown()
     excluded: Array = unknown()
     removed: Array = unknown()
-    withheld: int = 0
-    sparse: int = 0
     trained: Array = unknown()
-
-    @property
-    def blend(self) -> bool:
-        return self.withheld >= BLEND_SITES
 
 
 class Census(Method[Counts]):
     def ask(self, state: Counts) -> Request | None:
-        stage = self.stage.name
-        requests = (
-            *[Attrition(stage=stage)] * bool(self.study.cohort),
-            SiteSize(stage=stage),
-            SmallSites(stage=stage),
-        )
-        return (*requests, Headcount(stage=stage, blend=state.blend), None)[state.step]
+        kinds: list[type[Request]] = [SiteSize, Headcount]
+        if self.study.cohort:
+            kinds.insert(0, Attrition)
+        return kinds[state.step](stage=self.stage.name) if state.step < len(kinds) else None
 
     def tell(self, state: Counts, answer: Arrays) -> Counts:
         state = replace(state, step=state.step + 1)
@@ -56,15 +42,12 @@ class Census(Method[Counts]):
             return replace(state, removed=answer["removed"])
         if "rows" in answer:
             return replace(state, rows=answer["rows"], excluded=answer["excluded"])
-        if "withheld" in answer:
-            return replace(state, withheld=int(answer["withheld"]), sparse=int(answer["sparse"]))
         if not self.study.external:
             self._check(answer["trained"], bool(answer["tested"]), state.min_cell)
         return replace(state, trained=answer["trained"])
 
     def answer(self, request: Request, site: Site) -> Arrays:
         rows = site.rows
-        tested = patients_by_class(site, (site.roles[self.study.tested] == TEST).any(axis=0))
         if isinstance(request, Attrition):
             # A site that was given a finished table has nothing to tell, and so it is withheld.
             untold = np.zeros((2, *request.reply_shape(self.study, self.stage)["removed"]))
@@ -73,15 +56,8 @@ class Census(Method[Counts]):
         if isinstance(request, SiteSize):
             dropped = resting_on(rows.excluded, excluded=np.array(rows.excluded))
             return resting_on(rows.patients, rows=np.array(len(rows))) | dropped
-        if isinstance(request, SmallSites):
-            return {
-                "withheld": np.array(0 < tested.min() < site.min_cell),
-                "sparse": np.array(0 < tested.sum() < site.min_cell),
-            }
-        assert isinstance(request, Headcount)
-        site.memory["census"] = {"blend": np.array(request.blend)}
-        trained = [patients_by_class(site, role != TEST) for role in site.roles]
-        return {"trained": np.array(trained), "tested": np.array(tested.any())}
+        tested = (site.drawn_roles[self.study.tested] == TEST).any()
+        return {"trained": training_patients(site), "tested": np.array(tested)}
 
     def _check(self, trained: Array, tested: bool, min_cell: int) -> None:
         split, outcome = self.study.validation.split, self.study.outcome
@@ -109,6 +85,11 @@ class Census(Method[Counts]):
                     f"leave_one_site_out needs more sites: without one of them, fewer than "
                     f'{min_cell} training patients have "{outcome.column}" {name}.'
                 )
+
+
+def training_patients(site: Site) -> Array:
+    """[replicate, class], as the splits were drawn."""
+    return np.array([patients_by_class(site, role != TEST) for role in site.drawn_roles])
 
 
 def patients_by_class(site: Site, chosen: Array) -> Array:

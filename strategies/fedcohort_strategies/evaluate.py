@@ -1,51 +1,64 @@
 """One arm's or subgroup's metrics on the test rows: for all together, within sites, and by site.
 
-Scores stay at the site. For the AUROC of all rows the sites sum a fine histogram of scores without
-outcomes, the coordinator returns each bin's rank, and the sites sum their positives' ranks. Average
-precision and the curves come from those bins, merged until each holds `min_cell` patients.
+Scores stay at the site, and every total is over all repeats together. The AUROC of all rows is an
+inner product of two fine histograms: the positives in each bin, and the negatives below it. Both
+are padded, so the coordinator reads the product and no bin. The curves come from `risk_bins`.
+
+A count of predictions is sent only if it rests on enough patients, and so does what is left of it
+when the sites' or the subgroups' counts are subtracted.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fedcohort_core import metrics, stages
-from fedcohort_core.arrays import Array, Arrays, unknown
-from fedcohort_core.disclosure import coarsen, merge_bins
-from fedcohort_core.metrics import METRICS, TALLIES
-from fedcohort_core.network import risk
+from fedcohort_core.arrays import Array, Arrays, prefixed, under, unknown
+from fedcohort_core.blinding import Blinding, inner_product
+from fedcohort_core.disclosure import BLEND_SITES, resting_on
+from fedcohort_core.metrics import METRICS, TALLIES, Family
 from fedcohort_core.requests import Request, testing
-from fedcohort_core.requests.testing import CURVE_BINS
 from fedcohort_core.site import Site
-from fedcohort_strategies import by_site, calibration, ranks, scores
+from fedcohort_strategies import by_site, calibration, risk_bins, scores
+from fedcohort_strategies.coverage import Coverage, covered_subgroups, partitions
 from fedcohort_strategies.method import Method
-from fedcohort_strategies.scores import Problem, TestRows
+from fedcohort_strategies.problems import UNUSUAL, location, sound_families
+from fedcohort_strategies.scores import TestRows
 
-SCORE, SUPPORT, TALLY, HISTOGRAM, RANK_SUM, CALIBRATE, WITHIN, SITES, DONE = range(9)
+SCORE, SOUND, CELLS, TALLY, PAIRS, RANGES, BINS, CALIBRATE, WITHIN, SITES, DONE = range(11)
+_COUNTED = [Family.ACCURACY, Family.THRESHOLD]
 
 
 @dataclass(frozen=True)
 class Assessment:
     """
+    covered: [site], whether it is in the totals. tested, thresholds: [output].
     weights: [replicate, parameter] to send, if any. round: within the step.
-    tallies: [tally, problem]. counts: [problem, bin]. starts: [problem, merged bin].
-    ranked: [rank sum or precision sum, problem]. line: as in `calibration`.
-    curves: [output, curve, point]. overall, within: [value or error, metric].
+    hiding: [family], how many covered sites hide it.
+    families, site_families: [family], whether the totals, and the sites' own results, have it.
+    group_families: the same for each subgroup and each partition's remainder, taken alone.
+    tallies: [tally, output]. pairs: [all or ordered, output]. line: as in `calibration`.
+    cuts, bins: as in `risk_bins`. overall, within: [value or error, metric].
     sites: [value or error, site, metric]. A result stays empty if the test rows are too few.
     """
 
     min_cell: int
+    covered: Array
+    tested: Array
+    thresholds: Array
     weights: Array = unknown()
     step: int = SCORE
     round: int = 0
     rows_a_patient: float = 1
+    hiding: Array = unknown()
+    families: Array = unknown()
+    site_families: Array = unknown()
+    group_families: Array = unknown()
     tallies: Array = unknown()
-    counts: Array = unknown()
-    starts: Array = unknown()
-    ranked: Array = unknown()
+    pairs: Array = unknown()
+    cuts: Array = unknown()
+    bins: Array = unknown()
     line: Array = unknown()
-    curves: Array = unknown()
     overall: Array = unknown()
     within: Array = unknown()
     sites: Array = unknown()
@@ -54,12 +67,29 @@ class Assessment:
     def totals(self) -> Arrays:
         return dict(zip(TALLIES, self.tallies, strict=True))
 
+    @property
+    def grid(self) -> Array:
+        return risk_bins.grid(*location(self.totals), self.thresholds)
+
 
 class Evaluate(Method[Assessment]):
-    def initial(self, min_cell: int, weights: Array | None = None) -> Assessment:
-        if self.stage.kind == "subgroup":
-            return Assessment(min_cell, step=SUPPORT)
-        return Assessment(min_cell) if weights is None else Assessment(min_cell, weights)
+    def initial(self, coverage: Coverage, thresholds: Array, weights: Array | None) -> Assessment:
+        tested = coverage.present[-self.study.outcome.outputs :]
+        state = Assessment(coverage.min_cell, coverage.covered, tested, thresholds)
+        return state if weights is None else replace(state, weights=weights)
+
+    def initial_for_subgroup(self, coverage: Coverage, whole: Assessment) -> Assessment:
+        """whole: the federated arm's final state. A partition shows a count in all or none."""
+        state, group = self.initial(coverage, whole.thresholds, None), self.stage.part
+        if not coverage.shown_subgroups[group]:
+            return replace(state, step=DONE)
+        partition = self.study.subgroups[group].partition
+        fellows = (partitions(self.study) == partition) & coverage.shown_subgroups
+        remainder = coverage.has_remainder & (np.arange(len(coverage.has_remainder)) == partition)
+        families = whole.group_families[np.concatenate([fellows, remainder])].all(axis=0)
+        if coverage.ranking_only[group]:
+            families = np.arange(len(Family)) == Family.RANKING
+        return replace(state, step=TALLY, families=families)
 
     def ask(self, state: Assessment) -> Request | None:
         stage, step = self.stage.name, state.step
@@ -67,18 +97,35 @@ class Evaluate(Method[Assessment]):
             chunk = (stages.scored(self.study, self.stage) or [range(0)])[state.round]
             weights = state.weights[chunk.start : chunk.stop]
             return testing.Score(stage=stage, round=state.round, weights=weights)
-        if step in (SUPPORT, TALLY):
-            return testing.Support(stage=stage) if step == SUPPORT else testing.Tally(stage=stage)
+        if step == SOUND:
+            return testing.SoundCounts(stage=stage)
+        if step == CELLS:
+            return testing.Cells(stage=stage, min_cell=state.min_cell)
+        if step == TALLY:
+            return testing.Tally(stage=stage, families=state.families)
+        if step == RANGES:
+            return testing.RiskRanges(stage=stage, min_cell=state.min_cell, grid=state.grid)
+        if step == BINS:
+            return testing.RiskBins(stage=stage, cuts=state.cuts)
         if step >= WITHIN:
-            return None if self.stage.kind == "subgroup" else by_site.ask(stage, step - WITHIN)
-        centre, spread = scores.location(state.totals)
-        shared = {"stage": stage, "round": state.round, "centre": centre, "spread": spread}
-        if step == HISTOGRAM:
-            return testing.Histogram.model_validate(shared)
-        if step == RANK_SUM:
-            found = ranks.midranks(state.counts).astype(np.float32)
-            return testing.RankSum.model_validate(shared | {"ranks": found, "starts": state.starts})
-        return testing.Calibrate.model_validate(shared | {"line": state.line})
+            return self._ask_sites(state)
+        centre, spread = location(state.totals)
+        if step == PAIRS:
+            return testing.Pairs(stage=stage, centre=centre, spread=spread)
+        return testing.Calibrate(
+            stage=stage, round=state.round, centre=centre, spread=spread, line=state.line
+        )
+
+    def _ask_sites(self, state: Assessment) -> Request | None:
+        if state.step == DONE or self.stage.kind == "subgroup":
+            return None
+        if state.step == SITES:
+            allowed = metrics.of_families(METRICS, state.site_families)
+            return testing.SiteResults(stage=self.stage.name, allowed=allowed)
+        # A mean of the sites' shares is one more equation in the counts of a site that hides them.
+        families = state.families.copy()
+        families[Family.THRESHOLD] &= state.hiding[Family.THRESHOLD] == 0
+        return testing.Within(stage=self.stage.name, allowed=metrics.of_families(METRICS, families))
 
     def tell(self, state: Assessment, answer: Arrays) -> Assessment:
         step, onward = state.step, replace(state, step=state.step + 1, round=0)
@@ -86,110 +133,133 @@ class Evaluate(Method[Assessment]):
             if state.round + 1 < len(stages.scored(self.study, self.stage)):
                 return replace(state, round=state.round + 1)
             return replace(onward, weights=np.empty(0))
-        if step == SUPPORT:
-            present = answer["patients"][answer["patients"] > 0]
-            if len(present) < 2 or present.min() < state.min_cell:
-                return replace(state, step=SITES)
-            share = float(answer["distinct_rows"] / answer["patients"].sum())
-            return replace(onward, rows_a_patient=max(share, 1))
+        if step == SOUND:
+            hiding = np.zeros(len(Family), dtype=int)
+            hiding[_COUNTED] = (answer["sound"][state.covered] == 0).sum(axis=0)
+            return replace(onward, hiding=hiding)
+        if step == CELLS:
+            return _with_families(onward, answer)
         if step == TALLY:
-            tallies = np.stack([answer[name] for name in TALLIES])
-            return replace(onward, tallies=tallies, line=calibration.initial(answer))
-        if step == HISTOGRAM:
-            return replace(onward, counts=answer["counts"], starts=_merged(state, answer["counts"]))
-        if step == RANK_SUM:
-            return self._ranked(onward, answer)
+            rows, patients = answer["sizes"]
+            tallies, line = np.stack([answer[n] for n in TALLIES]), calibration.initial(answer)
+            return replace(onward, tallies=tallies, line=line, rows_a_patient=rows / patients)
+        if step == PAIRS:
+            # The ordered pairs were counted twice, so that a tie could count once.
+            pairs = np.stack([inner_product(under("all", answer)), inner_product(answer) / 2])
+            onward = replace(onward, pairs=pairs / len(self.stage.replicates))
+            if not state.families[Family.SCORES]:
+                return self._summarised(onward, np.zeros((len(state.line), 7)))
+            return replace(onward, step=CALIBRATE) if self.stage.kind == "subgroup" else onward
+        if step == RANGES:
+            return replace(onward, cuts=risk_bins.cuts(state.grid, answer["halves"] > 0))
+        if step == BINS:
+            return replace(onward, bins=answer["bins"])
         if step == CALIBRATE:
-            return self._calibrated(state, answer["derivatives"])
+            sums = answer["derivatives"]
+            state = replace(state, round=state.round + 1, line=calibration.moved(state.line, sums))
+            is_done = state.round == testing.Calibrate.times or calibration.settled(sums)
+            return self._summarised(state, sums) if is_done else state
         if step == WITHIN:
-            return replace(onward, within=by_site.within(answer))
+            return _with_within(onward, by_site.within(answer))
         return replace(onward, sites=by_site.sites(answer))
+
+    def _summarised(self, state: Assessment, sums: Array) -> Assessment:
+        """sums: the last derivatives of the calibration line."""
+        totals = state.totals | {"pairs": state.pairs[0], "ordered_pairs": state.pairs[1]}
+        totals |= calibration.results(state.line, sums, location(totals)[1])
+        totals["precision_sum"] = _average_precision(state) * totals["positives"]
+        splits = len(self.stage.replicates)
+        overall = metrics.summarise(self.study, METRICS, totals, state.rows_a_patient, splits)
+        overall[:, ~metrics.of_families(METRICS, state.families)] = np.nan
+        return replace(state, step=WITHIN, round=0, overall=overall)
 
     def answer(self, request: Request, site: Site) -> Arrays:
         if isinstance(request, testing.Score):
             scores.score(site, self.stage, request.round, request.weights)
             return {}
-        rows = TestRows.of(site, self.stage)
+        rows, blinding = TestRows.of(site, self.stage), site.blinding(*request.exchange)
         if isinstance(request, testing.Within | testing.SiteResults):
-            return by_site.answer(request, rows, METRICS, rows.summary("outgoing"))
-        return {name: a * rows.in_totals for name, a in self._part(request, rows).items()}
+            return by_site.answer(request, site, rows, METRICS, rows.summary())
+        if isinstance(request, testing.SoundCounts):
+            return resting_on(site.min_cell, sound=rows.sound[_COUNTED])
+        if isinstance(request, testing.Cells):
+            cells = self._count_cells(site, rows) * rows.in_totals
+            return {
+                "enough": blinding.at_least(cells, request.min_cell),
+                "occupied": blinding.at_least(cells[:, UNUSUAL], 1),
+            }
+        if isinstance(request, testing.Pairs):
+            return self._pairs(request, rows, blinding)
+        if isinstance(request, testing.RiskRanges):
+            patients = risk_bins.count_halves(rows.splits.joined, request.grid) * rows.in_totals
+            return {"halves": blinding.at_least(patients, request.min_cell)}
+        return {name: sums * rows.in_totals for name, sums in _plain_sums(request, rows).items()}
 
-    def _part(self, request: Request, rows: TestRows) -> Arrays:
-        """The site's part of a total over all test rows."""
-        if isinstance(request, testing.Support):
-            return {"patients": rows.patients, "distinct_rows": np.array(rows.distinct_rows)}
-        if isinstance(request, testing.Tally):
-            return rows.tallies
-        if isinstance(request, testing.Calibrate):
-            place = request.centre, request.spread, request.line
-            return {"derivatives": scores.derivatives(rows.problems, *place)}
-        assert isinstance(request, testing.Histogram | testing.RankSum)
-        bins = testing.Histogram.reply_shape(self.study, self.stage)["counts"][1]
-        binned = _binned(rows.problems, request.centre, request.spread, bins)
-        if isinstance(request, testing.Histogram):
-            return {"counts": np.stack([np.bincount(found, minlength=bins) for _, found in binned])}
-        rank_sums, events, risks = [], [], []
-        for (problem, found), own, starts in zip(
-            binned, request.ranks, request.starts, strict=True
-        ):
-            merged = starts.searchsorted(found, side="right") - 1
-            rank_sums.append(own[found].astype(float) @ problem.truth)
-            events.append(np.bincount(merged, problem.truth, CURVE_BINS))
-            risks.append(np.bincount(merged, risk(problem.scores[:, None])[:, 0], CURVE_BINS))
-        return {
-            "rank_sum": np.array(rank_sums),
-            "events": np.array(events),
-            "risks": np.array(risks),
-        }
+    def _count_cells(self, site: Site, rows: TestRows) -> Array:
+        """In the shape that `Cells` describes."""
+        cells = [rows.cells, *(rows.cells * ~rows.sound[family] for family in _COUNTED)]
+        if self.stage.arm == "federated" and self.study.subgroups:
+            cells += [rows.count_cells(rows.splits_among(g)) for g in covered_subgroups(site)]
+        return np.array(cells)
 
-    def _ranked(self, state: Assessment, answer: Arrays) -> Assessment:
-        outputs, precision_sums = self.study.outcome.outputs, []
-        curves: list[list[Array]] = [[] for _ in range(outputs)]
-        each = zip(state.counts, state.starts, answer["events"], answer["risks"], strict=True)
-        for index, (counts, starts, events, risks) in enumerate(each):
-            merged = starts.searchsorted(np.arange(len(counts)), side="right") - 1
-            rows, distinct = (np.bincount(merged, a, CURVE_BINS) for a in (counts, counts > 0))
-            precision_sums.append(ranks.precision_sum(rows, events, distinct == 1))
-            if (found := ranks.curves(rows, events, risks)) is not None:
-                curves[index % outputs].append(found)
-        means = [np.ma.masked_invalid(own).mean(axis=0).filled(np.nan) for own in curves if own]
-        return replace(
-            state,
-            ranked=np.stack([answer["rank_sum"], precision_sums]),
-            curves=np.array(means if len(means) == outputs else []),
-            counts=np.empty(0),
-        )
-
-    def _calibrated(self, state: Assessment, sums: Array) -> Assessment:
-        line = calibration.moved(state.line, sums)
-        if state.round + 1 < testing.Calibrate.times and not calibration.settled(sums):
-            return replace(state, round=state.round + 1, line=line)
-        totals = state.totals | {"rank_sum": state.ranked[0], "precision_sum": state.ranked[1]}
-        totals |= calibration.results(line, sums, scores.location(totals)[1])
-        if metrics.has_small_cell(totals, state.min_cell):
-            totals = metrics.with_rounded_counts(totals)
-        overall = metrics.summarise(self.study, METRICS, totals, state.rows_a_patient)
-        if self.stage.kind == "subgroup":
-            # Exact, the shown subgroups and the whole would give a withheld one away.
-            overall[0] = coarsen(
-                overall[0], metrics.fewest_cases(totals) / self.study.outcome.outputs
-            )
-        return replace(state, step=WITHIN, round=0, overall=overall)
+    def _pairs(self, request: testing.Pairs, rows: TestRows, blinding: Blinding) -> Arrays:
+        bins, outputs = testing.rank_bins(self.stage), len(request.centre)
+        counts = np.zeros((outputs, len(rows.splits), 2, bins), dtype=int)
+        for output, split in np.ndindex(counts.shape[:2]) if rows.in_totals else ():
+            problem = rows.splits.problems[split][output]
+            # Bins are narrowest about the centre, and reach any score.
+            distance = problem.scores - request.centre[output]
+            position = (1 + distance / (np.abs(distance) + 2 * request.spread[output])) / 2
+            cell = problem.truth * bins + np.minimum(np.floor(position * bins), bins - 1)
+            counts[output, split].flat = np.bincount(cell.astype(int), minlength=2 * bins)
+        negatives, positives = counts[:, :, 0], counts[:, :, 1]
+        twice_below = 2 * negatives.cumsum(axis=-1) - negatives
+        ordered = blinding.factors(positives.reshape(outputs, -1), twice_below.reshape(outputs, -1))
+        every = blinding.factors(positives.sum(axis=-1), negatives.sum(axis=-1))
+        return ordered | prefixed("all", every)
 
 
-def _merged(state: Assessment, counts: Array) -> Array:
-    """[problem, merged bin]: its first fine bin; past the end for those not needed."""
-    starts = np.full((len(counts), CURVE_BINS), counts.shape[1], dtype=np.int32)
-    for line, own in zip(starts, counts, strict=True):
-        found = merge_bins(own, state.min_cell * state.rows_a_patient, CURVE_BINS)
-        line[: len(found)] = found
-    return starts
+def _plain_sums(request: Request, rows: TestRows) -> Arrays:
+    if isinstance(request, testing.Tally):
+        tallies = rows.splits.tallies
+        allowed = {name: tallies[name] * request.families[own] for name, own in TALLIES.items()}
+        return allowed | {"sizes": np.array(rows.sizes)}
+    if isinstance(request, testing.RiskBins):
+        return {"bins": risk_bins.totals(rows.splits.joined, request.cuts)}
+    assert isinstance(request, testing.Calibrate)
+    return {"derivatives": rows.splits.derivatives(request.centre, request.spread, request.line)}
 
 
-def _binned(
-    problems: list[Problem], centre: Array, spread: Array, bins: int
-) -> Iterator[tuple[Problem, Array]]:
-    """Bins are narrowest about the centre, and reach any score."""
-    for problem, at, by in zip(problems, centre, spread, strict=True):
-        position = (1 + (problem.scores - at) / (np.abs(problem.scores - at) + by)) / 2
-        yield problem, np.minimum((position * bins).astype(int), bins - 1)
+def _with_families(state: Assessment, answer: Arrays) -> Assessment:
+    sound = sound_families(answer["enough"] > 0, answer["occupied"] > 0, state.tested)
+    site_families = np.ones(len(Family), dtype=bool)
+    for row, family in enumerate(_COUNTED, start=1):
+        is_blended = state.hiding[family] >= BLEND_SITES and sound[row, family]
+        site_families[family] = state.hiding[family] == 0 or is_blended
+    return replace(
+        state,
+        step=TALLY if state.covered.any() else SITES,
+        families=sound[0],
+        site_families=site_families,
+        group_families=sound[1 + len(_COUNTED) :],
+    )
+
+
+def _with_within(state: Assessment, within: Array) -> Assessment:
+    """Where one site has all the test rows, its own results are exact, and are those of all."""
+    is_exact = np.isfinite(within) & (state.covered.sum() == 1)
+    return replace(state, within=within, overall=np.where(is_exact, within, state.overall))
+
+
+def _average_precision(state: Assessment) -> Array:
+    """[output]; NaN throughout unless the bins fix it closely for every class that is tested."""
+    unknown = np.full(len(state.tested), np.nan)
+    if not state.bins.size:
+        return unknown
+    values = unknown.copy()
+    for output in np.flatnonzero(state.tested):
+        least, most = risk_bins.average_precision_bounds(state.bins[output])
+        if most - least > 2 * risk_bins.PRECISION_TOLERANCE:
+            return unknown
+        values[output] = (least + most) / 2
+    return values

@@ -1,4 +1,4 @@
-"""What a logistic model's Hessians tell: whether it is determined, and its standard errors."""
+"""A logistic model's coefficients in the features' own units, and whether they are determined."""
 
 from typing import Any
 
@@ -8,75 +8,87 @@ from fedcohort_core.arrays import Array
 from fedcohort_core.encoding import Scaling
 from fedcohort_core.errors import InputError
 from fedcohort_core.study import Study
-from fedcohort_strategies.logistic import HESSIAN_GRAIN, floored
+
+# Along a direction with less curvature than this, a weight's standard error is 20 or more.
+_FLAT = 2.5e-3
 
 
-def refuse_collinearity(study: Study, model: str, gram: Array, free: Array, sites: int) -> None:
-    if terms := _undetermined(study, gram, free[: len(gram)], sites):
+def flat_directions(information: Array) -> Array:
+    """[parameter, direction]: those along which the loss is hardly curved."""
+    values, vectors = np.linalg.eigh(information)
+    return np.asarray(vectors[:, values < _FLAT])
+
+
+def refuse_undetermined(study: Study, model: str, share: Array, *, collinear: bool) -> None:
+    """share: [parameter], how much of each lies in the flat directions."""
+    names = np.resize(np.array([*study.encoding.terms, "(intercept)"]), len(share))
+    involved = [f'"{name}"' for name in dict.fromkeys(names[share > 0.05 * share.max()])]
+    terms = ", ".join(involved[:8]) + (" and others" if involved[8:] else "")
+    if collinear:
         raise InputError(
             f'Model "{model}": the terms {terms} are duplicated or collinear, so with l2 = 0 '
             "their coefficients are undetermined. Remove one of them, or set l2 above 0."
         )
-
-
-def refuse_separation(study: Study, model: str, hessian: Array, free: Array, sites: int) -> None:
-    if terms := _undetermined(study, _anchored(study, hessian, free), free, sites):
-        raise InputError(
-            f'Model "{model}": perfect separation. The terms {terms} predict some outcomes '
-            "exactly, so with l2 = 0 their coefficients grow without limit. Check that no feature "
-            "gives the outcome away, or set l2 above 0."
-        )
+    raise InputError(
+        f'Model "{model}": perfect separation. The terms {terms} predict some outcomes '
+        "exactly, so with l2 = 0 their coefficients grow without limit. Check that no feature "
+        "gives the outcome away, or set l2 above 0."
+    )
 
 
 def bare_coefficients(study: Study, model: str, weights: Array, scaling: Scaling) -> dict[str, Any]:
     """Of a logistic model trained by steps, which has no standard errors; none of a network."""
     if study.models[model].hidden:
         return {}
-    return {"coefficients": coefficients(study, weights, None, weights != 0, scaling)}
+    return {"coefficients": coefficients(study, weights, None, scaling)}
+
+
+def to_units(study: Study, scaling: Scaling) -> Array:
+    """[coefficient, parameter]: the map from the saved model's weights to its coefficients.
+
+    With more than two classes, each class is set against the first, whose own rows are zero.
+    """
+    factor, outputs = scaling.factor[0], study.outcome.outputs
+    one_class = np.diag(np.append(factor, 1.0))
+    one_class[-1, :-1] = -scaling.mean[0] * factor
+    return np.kron(np.eye(outputs) - np.eye(outputs)[0], one_class) if outputs > 1 else one_class
+
+
+def unit_directions(study: Study, scaling: Scaling, estimated: Array) -> tuple[Array, Array]:
+    """`to_units` among the estimated parameters, as rows of length 1 or 0; and their lengths."""
+    rows = to_units(study, scaling) * estimated
+    lengths = np.linalg.norm(rows, axis=1)
+    return rows / np.where(lengths > 0, lengths, 1)[:, None], lengths
 
 
 def coefficients(
-    study: Study, weights: Array, information: Array | None, estimated: Array, scaling: Scaling
+    study: Study, weights: Array, errors: Array | None, scaling: Scaling
 ) -> dict[str, dict[str, float | None]]:
-    """The saved model's estimates and standard errors, in each feature's own units.
+    """The saved model's estimates and standard errors. errors: [coefficient], 0 if there is none.
 
     With more than two classes, each later class against the first, as "class: term".
-    estimated: [parameter], false where a weight is fixed at zero.
     """
-    factor, outputs = scaling.factor[0], study.outcome.outputs
-    to_units = np.diag(np.append(factor, 1.0))
-    to_units[-1, :-1] = -scaling.mean[0] * factor
-    shown = [-1, *np.flatnonzero(factor)]
-    names = np.array([*study.encoding.terms, "(intercept)"])[shown].tolist()
-    to_units = to_units[shown]
-    if outputs > 1:
-        to_units = np.kron(np.eye(outputs)[1:] - np.eye(outputs)[0], to_units)
-        names = [f"{group}: {name}" for group in list(study.outcome.groups)[1:] for name in names]
-    errors = np.zeros(len(names))
-    if information is not None:
-        anchored = _anchored(study, information, estimated)[np.ix_(estimated, estimated)]
-        spread = to_units[:, estimated] @ np.linalg.inv(floored(anchored, 1e-12))
-        errors = np.sqrt((spread * to_units[:, estimated]).sum(axis=1))
+    names, outputs = [*study.encoding.terms, "(intercept)"], study.outcome.outputs
+    estimates = (to_units(study, scaling) @ weights).reshape(outputs, -1)
+    errors = np.zeros(estimates.shape) if errors is None else errors.reshape(outputs, -1)
+    prefixes = [f"{group}: " for group in study.outcome.groups] if outputs > 1 else [""]
     return {
-        name: {"estimate": float(estimate), "std_error": float(error) or None}
-        for name, estimate, error in zip(names, to_units @ weights, errors, strict=True)
+        prefixes[output] + names[term]: {
+            "estimate": float(estimates[output, term]),
+            "std_error": float(f"{errors[output, term]:.6g}") or None,
+        }
+        for output in (range(1, outputs) if outputs > 1 else [0])
+        for term in [-1, *np.flatnonzero(scaling.factor[0])]
     }
 
 
-def _anchored(study: Study, hessian: Array, free: Array) -> Array:
-    """With curvature where all classes' weights move together, which changes no contrast."""
-    outputs = study.outcome.outputs
+def anchor(study: Study, estimated: Array) -> Array:
+    """Curvature that makes the Hessian invertible, and changes no coefficient's variance.
+
+    It lies along each parameter that is fixed, and where all classes' weights move together.
+    """
+    outputs, fixed = study.outcome.outputs, np.diag(~estimated * 1.0)
     if outputs == 1:
-        return hessian
-    together = np.diag(free.reshape(outputs, -1).all(axis=0))
-    return np.asarray(hessian + np.kron(np.ones((outputs, outputs)), together))
-
-
-def _undetermined(study: Study, hessian: Array, free: Array, sites: int) -> str:
-    """The terms along which the loss is no more curved than rounding could make it."""
-    values, vectors = np.linalg.eigh(hessian[np.ix_(free, free)])
-    flat = vectors[:, values < HESSIAN_GRAIN * np.sqrt(sites * len(values))]
-    names = np.resize(np.array([*study.encoding.terms, "(intercept)"]), len(free))[free]
-    share = np.square(flat).sum(axis=1)
-    involved = [f'"{name}"' for name in dict.fromkeys(names[share > 0.05 * share.max()])]
-    return ", ".join(involved[:8]) + (" and others" if involved[8:] else "")
+        return fixed
+    together = np.diag(estimated.reshape(outputs, -1).all(axis=0))
+    return np.asarray(fixed + np.kron(np.ones((outputs, outputs)), together))

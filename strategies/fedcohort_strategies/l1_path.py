@@ -2,6 +2,7 @@
 
 Each fold's fit walks down a path of strengths, from the least that zeroes every weight, starting
 each from the last. A replicate stops once its held-out loss has risen twice, and takes the best.
+A term that few patients of some fold hold takes no part in the choice.
 """
 
 from dataclasses import dataclass, replace
@@ -9,13 +10,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fedcohort_core.arrays import Array, Arrays, unknown
+from fedcohort_core.encoding import Scaling
 from fedcohort_core.plan import TUNING_ROUNDS
 from fedcohort_core.requests import Request
 from fedcohort_core.requests.training import Gradient, Gram
 from fedcohort_core.site import Site
 from fedcohort_core.splits import FOLDS
 from fedcohort_core.steps import Member
-from fedcohort_strategies import logistic
+from fedcohort_strategies import gram, logistic
 from fedcohort_strategies.bfgs import Search
 from fedcohort_strategies.method import Method
 
@@ -38,12 +40,15 @@ class Path(Search):
 
 
 class L1Path(Method[Path]):
-    def initial(self, whole: Search, rows: float) -> Path:
+    def initial(self, whole: Search, scaling: Scaling) -> Path:
         """whole: the start of the replicates' own fits."""
-        replicates, free = len(whole.free), whole.free.repeat(FOLDS, axis=0)
+        divisible = logistic.parameters_of(self.study, scaling.divisible[self.stage.replicates])
+        replicates, free = len(whole.free), (whole.free & divisible).repeat(FOLDS, axis=0)
         path = Path(free, whole.slope, np.zeros(len(free)), whole.l2, _TOLERANCE, whole.gram)
         losses = np.full((replicates, len(PATH)), np.inf)
-        return replace(path, rows=rows, level=np.zeros(replicates, int), losses=losses)
+        return replace(
+            path, rows=float(scaling.rows[0]), level=np.zeros(replicates, int), losses=losses
+        )
 
     def ask(self, state: Path) -> Request | None:
         if not state.gram.size:
@@ -54,7 +59,7 @@ class L1Path(Method[Path]):
 
     def tell(self, state: Path, answer: Arrays) -> Path:
         if "gram" in answer:
-            return replace(state, gram=logistic.from_upper(answer["gram"]) / state.rows)
+            return replace(state, gram=gram.from_total(answer["gram"], state.rows))
         first, moving, state = not state.round, state.moving, state.heard(answer)
         if first:
             pull = (state.gradient * state.slope).reshape(len(state.level), FOLDS, -1)
@@ -70,10 +75,10 @@ class L1Path(Method[Path]):
 
     def answer(self, request: Request, site: Site) -> Arrays:
         if isinstance(request, Gram):
-            return {"gram": logistic.gram(site)}
+            return {"gram": gram.own_part(site)}
         assert isinstance(request, Gradient)
         members = [Member(r, fold) for r in self.stage.replicates for fold in range(1, FOLDS + 1)]
-        return logistic.derivatives(site, self.stage.model, members, request.weights)
+        return logistic.derivatives(site, site.counts(self.stage.model), members, request.weights)
 
     def chosen(self, state: Path) -> Array:
         """[replicate]"""

@@ -11,14 +11,15 @@ from fedcohort_core.network import normaliser, risk
 from fedcohort_core.site import Site
 from fedcohort_core.splits import TEST
 from fedcohort_core.steps import Member
-
-# An exact cell that one patient holds would be that patient's fingerprint.
-HESSIAN_GRAIN = 2.0**-10
+from fedcohort_core.study import Study
 
 
-def derivatives(site: Site, model: str, members: Sequence[Member], weights: Array) -> Arrays:
-    """weights: [member, parameter]. Sums over each member's rows, and any fold it leaves out."""
-    sums = _Sums(site, model, members, weights)
+def derivatives(site: Site, counts: Array, members: Sequence[Member], weights: Array) -> Arrays:
+    """Sums over each member's rows, and any fold that it leaves out.
+
+    counts: [replicate, row], how often each row counts. weights: [member, parameter].
+    """
+    sums = _Sums(site, counts, members, weights)
     if site.shared_terms is None:
         for replicate, own in groupby(range(len(members)), lambda at: members[at].replicate):
             chosen = list(own)
@@ -26,6 +27,8 @@ def derivatives(site: Site, model: str, members: Sequence[Member], weights: Arra
     else:
         for rows in site.slabs(sums.layer[..., 0].size):
             sums.add_shared(site.shared_terms[rows], rows)
+    if sums.without.any():
+        sums.gradient[..., :-1] *= site.scaling.divisible[[m.replicate for m in members], None]
     found = {"loss": sums.loss, "gradient": sums.gradient.reshape(weights.shape)}
     return found | {"holdout": sums.holdout} if sums.without.any() else found
 
@@ -33,10 +36,12 @@ def derivatives(site: Site, model: str, members: Sequence[Member], weights: Arra
 class _Sums:
     """layer, gradient: [member, output, term + 1]."""
 
-    def __init__(self, site: Site, model: str, members: Sequence[Member], weights: Array) -> None:
-        self._site, self._counts = site, site.counts(model)
+    def __init__(
+        self, site: Site, counts: Array, members: Sequence[Member], weights: Array
+    ) -> None:
+        self._site, self._counts = site, counts
         self._replicates, self.without = np.array(members).T
-        (self.layer,) = site.study.network(model).layers(weights)
+        (self.layer,) = site.study.logistic_network.layers(weights)
         self.gradient = np.zeros(self.layer.shape)
         self.loss, self.holdout = np.zeros((2, len(members)))
 
@@ -88,13 +93,14 @@ def _product(stacked: Array, matrix: Array) -> Array:
     return flat.reshape(members, outputs, -1)
 
 
-def gram(site: Site) -> Array:
-    """The Hessian of a two-class model at risk 1/2, which suits any constant risk."""
-    return hessian(site, np.zeros(len(site.study.encoding.terms) + 1))
+def parameters_of(study: Study, terms: Array) -> Array:
+    """[..., parameter] flags: those of the flagged terms, [..., term], and the intercepts."""
+    with_intercept = np.concatenate([terms, np.ones((*terms.shape[:-1], 1), dtype=bool)], axis=-1)
+    return np.tile(with_intercept, study.outcome.outputs)
 
 
 def hessian(site: Site, weights: Array) -> Array:
-    """The upper triangle of the Hessian on replicate 0's training rows, rounded."""
+    """[parameter, parameter], on replicate 0's training rows."""
     layer = weights.reshape(-1, len(site.study.encoding.terms) + 1)
     total, training = np.zeros((len(weights), len(weights))), site.roles[0] != TEST
     for rows in site.slabs(len(weights)) if site.shared_terms is not None else [slice(None)]:
@@ -109,7 +115,11 @@ def hessian(site: Site, weights: Array) -> Array:
             for start in range(0, len(weights), layer.shape[1]):
                 own = slice(start, start + layer.shape[1])
                 total[own, own] += spread[:, own].T @ inputs
-    return np.asarray(np.rint(total[np.triu_indices(len(total))] / HESSIAN_GRAIN) * HESSIAN_GRAIN)
+    return total
+
+
+def to_upper(matrix: Array) -> Array:
+    return np.asarray(matrix[np.triu_indices(len(matrix))])
 
 
 def from_upper(upper: Array) -> Array:
@@ -120,6 +130,6 @@ def from_upper(upper: Array) -> Array:
 
 
 def floored(matrix: Array, floor: float) -> Array:
-    """The nearest matrix with no eigenvalue below `floor`; rounding can leave negative ones."""
+    """The nearest matrix with no eigenvalue below `floor`."""
     values, vectors = np.linalg.eigh(matrix)
     return np.asarray((vectors * np.maximum(values, floor)) @ vectors.T)

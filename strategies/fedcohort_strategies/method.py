@@ -139,7 +139,7 @@ class Trainer[S: Record](Method[S]):
     def corrected(self, weights: Array, ratios: Array) -> Array:
         return balance.corrected(self.network, weights, ratios)
 
-    def check(self, state: S, sites: int) -> None:
+    def check(self, state: S) -> None:
         """Raise InputError if the shared model cannot be had. A baseline carries on regardless."""
 
     def describe(self, state: S, weights: Array, scaling: Scaling) -> dict[str, Any]:

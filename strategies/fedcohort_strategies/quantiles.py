@@ -1,6 +1,7 @@
-"""Quantiles of all sites' rows together, from summed counts.
+"""Quantiles of all sites' rows together, from blinded comparisons.
 
-Each round cuts a bracket around each quantile into eight. The search stops at a thousandth of the
+Each round cuts a bracket around each quantile into eight. The coordinator learns which
+section holds the quantile, and no count within it. The search stops at a thousandth of the
 interquartile range, and returns the roundest number in the bracket. So a measurement recorded to
 a few digits comes out exactly, and one with many digits is not given away. Each patient counts
 once, and a quantile stays `min_cell` patients from either end; with too few for that, it is the end
@@ -13,11 +14,11 @@ from functools import cached_property
 import numpy as np
 
 from fedcohort_core import stages
-from fedcohort_core.arrays import Array, Arrays
+from fedcohort_core.arrays import Array, Arrays, unknown
 from fedcohort_core.dictionary import Number
 from fedcohort_core.disclosure import blur
 from fedcohort_core.requests import Request
-from fedcohort_core.requests.preparation import SECTIONS, Below
+from fedcohort_core.requests.preparation import SECTIONS, Below, ValueCounts
 from fedcohort_core.site import Site
 from fedcohort_core.splits import TEST
 from fedcohort_strategies.method import Method
@@ -27,12 +28,16 @@ _PRECISION = 1e-3
 
 @dataclass(frozen=True)
 class Brackets:
-    """low, high: [replicate, target]. The quantile is above low, and at most high."""
+    """low, high, rank: [replicate, target]. The quantile is above low, and at most high.
+
+    rank: how many patients are at or below it; empty until they have been counted.
+    """
 
     min_cell: int
     round: int
     low: Array
     high: Array
+    rank: Array = unknown()
 
 
 class Quantiles(Method[Brackets]):
@@ -44,26 +49,45 @@ class Quantiles(Method[Brackets]):
         )
 
     def ask(self, state: Brackets) -> Request | None:
-        if state.round == Below.times or not self._open(state).any():
+        stage, is_open = self.stage.name, self._open(state)
+        if state.round == Below.times or not is_open.any():
             return None
-        return Below(stage=self.stage.name, round=state.round, low=state.low, high=state.high)
+        if not state.rank.size:
+            return ValueCounts(stage=stage)
+        # Every point reaches a rank of zero, so nothing more is learnt about a closed bracket.
+        rank = state.rank * is_open
+        return Below(stage=stage, round=state.round, low=state.low, high=state.high, rank=rank)
 
     def tell(self, state: Brackets, answer: Arrays) -> Brackets:
-        below, points = answer["below"], _points(state.low, state.high)
-        share, total = np.array([probability for _, probability in self._targets]), below[..., -1]
-        rank = np.clip(share * total, state.min_cell, total - state.min_cell + 1)
-        section = (below[..., :-1] < rank[..., None] - 1e-6).sum(axis=-1, keepdims=True)
+        if "total" in answer:
+            return self._with_ranks(state, answer["total"])
+        section, points = (
+            (answer["reached"] <= 0).sum(axis=-1, keepdims=True),
+            _points(state.low, state.high),
+        )
         low, high = (np.take_along_axis(points, section + end, -1)[..., 0] for end in (0, 1))
         narrowing = self._open(state)
         low, high = np.where(narrowing, low, state.low), np.where(narrowing, high, state.high)
-        ends, few = np.where(share < 0.5, *self._ranges), total < 2 * state.min_cell - 1e-6
-        low, high = np.where(few, ends, low), np.where(few, ends, high)
         return replace(state, round=state.round + 1, low=low, high=high)
 
+    def _with_ranks(self, state: Brackets, total: Array) -> Brackets:
+        share = np.array([probability for _, probability in self._targets])
+        rank = np.ceil(np.clip(share * total, state.min_cell, total - state.min_cell + 1) - 1e-6)
+        parts = 4 if self.stage.kind == "table_quantiles" else 2
+        ends, few = np.where(share < 0.5, *self._ranges), total < parts * state.min_cell - 1e-6
+        low, high = np.where(few, ends, state.low), np.where(few, ends, state.high)
+        return replace(state, low=low, high=high, rank=rank)
+
     def answer(self, request: Request, site: Site) -> Arrays:
-        assert isinstance(request, Below)
-        points = _points(request.low, request.high)[..., 1:]
-        points[..., -1] = np.inf
+        if isinstance(request, Below):
+            below = self._count_below(site, _points(request.low, request.high)[..., 1:-1])
+            blinding = site.blinding(*request.exchange)
+            return {"reached": blinding.at_least(below, request.rank[..., None])}
+        shape = request.reply_shape(self.study, self.stage)["total"]
+        return {"total": self._count_below(site, np.full((*shape, 1), np.inf))[..., 0]}
+
+    def _count_below(self, site: Site, points: Array) -> Array:
+        """The patients at or below each of the points: [replicate, target, point]."""
         features, place = np.unique(self._features, return_inverse=True)
         targets = [np.flatnonzero(place == at) for at in range(len(features))]
         everyone = self.stage.kind == "table_quantiles"
@@ -80,7 +104,7 @@ class Quantiles(Method[Brackets]):
             for index, (column, at) in enumerate(zip(own, targets, strict=True)):
                 counts = column.searchsorted(points[replicate, at], side="right")
                 below[replicate, at] = counts if weights is None else weights[index, counts]
-        return {"below": below}
+        return below
 
     def quantiles(self, state: Brackets) -> Array:
         """[replicate, target], without the quartiles that only set the precision."""

@@ -1,7 +1,9 @@
-"""Feature selection in each replicate: a search at each site on its training rows, then a vote.
+"""Feature selection in each replicate, on its training rows.
 
-A feature is kept if sites with half of the voting rows chose it. A site with fewer than five
-training rows in its second commonest class abstains.
+By default the coordinator searches, scoring subsets about the federation's `screening` fit. With
+search = "site", each site searches on its own rows, as in Yaqoob et al. (2022), and a feature is
+kept if sites with half of the voting rows chose it. A site with fewer than five training rows in
+its second commonest class abstains.
 """
 
 from dataclasses import dataclass, replace
@@ -9,13 +11,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fedcohort_core.arrays import Array, Arrays, unknown
+from fedcohort_core.encoding import Scaling
 from fedcohort_core.requests import Request
 from fedcohort_core.requests.training import Selected, Vote
 from fedcohort_core.site import Site
 from fedcohort_core.splits import FOLDS, TEST, generator
 from fedcohort_strategies import bee_colony, particle_swarm
 from fedcohort_strategies.method import Method
-from fedcohort_strategies.subsets import Objective
+from fedcohort_strategies.screening import FullFit
+from fedcohort_strategies.subsets import Discriminant, Quadratic
 
 SEARCHES = {"bee_colony": bee_colony.search, "particle_swarm": particle_swarm.search}
 _MOST_ROWS = 2_000
@@ -33,6 +37,16 @@ class Ballot:
 class Selection(Method[Ballot]):
     def initial(self, factor: Array) -> Ballot:
         return Ballot((factor > 0) @ self.study.encoding.uses.T)
+
+    def searched(self, fit: FullFit, replicates: range, scaling: Scaling) -> Array:
+        """[replicate, feature]: the best subset that the search finds about each fit."""
+        study, model, chosen = self.study, self.stage.model, []
+        for member, replicate in enumerate(replicates):
+            about = fit.weights[member], fit.curvature[member], float(fit.loss[member])
+            objective = Quadratic(study, *about, scaling.classes[replicate])
+            draw = generator(b"", study.validation.seed, "selection", model, replicate)
+            chosen.append(SEARCHES[study.models[model].select](objective, draw))
+        return np.array(chosen)
 
     def terms(self, state: Ballot) -> Array:
         """[replicate, term]: those whose features were all chosen."""
@@ -63,7 +77,7 @@ class Selection(Method[Ballot]):
             outcome = site.rows.outcome[rows]
             if np.sort(np.bincount(outcome, minlength=2))[-2] >= FOLDS and np.ptp(role[rows]):
                 inputs, classes = site.inputs(replicate, rows), site.scaling.classes[replicate]
-                objective = Objective(inputs, outcome, role[rows], uses, classes)
+                objective = Discriminant(inputs, outcome, role[rows], uses, classes)
                 voters[replicate] = len(training)
                 votes[replicate] = SEARCHES[self.study.models[model].select](objective, draw) * len(
                     training

@@ -1,7 +1,7 @@
 """Each replicate's means and spreads, from sums over its training rows.
 
-It takes three passes. Patients are counted first, so that nothing more is asked about a term that
-too few of them hold. Squares are taken about the mean, so that a large value keeps a small spread.
+Rare terms are found first, so that nothing more is asked about a term that too few patients
+hold. Squares are taken about the mean, so that a large value keeps a small spread.
 """
 
 from collections.abc import Iterator
@@ -12,14 +12,17 @@ import numpy as np
 from fedcohort_core.arrays import Array, Arrays, unknown
 from fedcohort_core.encoding import Scaling
 from fedcohort_core.requests import Request
-from fedcohort_core.requests.preparation import Adopt, Holders, Squares, Sums
+from fedcohort_core.requests.preparation import Adopt, Holders, References, Squares, Sums
 from fedcohort_core.secure_sum import narrow, widen
 from fedcohort_core.site import Site
 from fedcohort_core.splits import TEST
+from fedcohort_strategies import rare_terms
 from fedcohort_strategies.method import Method
+from fedcohort_strategies.rare_terms import FIRST_FOLD
 
 # A spread this far below the mean is rounding error.
 _CONSTANT = 1e-14
+HOLDERS, REFERENCES, SUMS, SQUARES, ADOPT, DONE = range(6)
 
 
 @dataclass(frozen=True)
@@ -32,12 +35,13 @@ class Moments:
 
     min_cell: int
     quantiles: Array
-    step: int = 0
+    step: int = HOLDERS
     classes: Array = unknown()
     common: Array = unknown()
     present: Array = unknown()
     mean: Array = unknown()
     factor: Array = unknown()
+    divisible: Array = unknown()
 
     @classmethod
     def given(cls, min_cell: int, scaling: Scaling) -> Moments:
@@ -46,7 +50,7 @@ class Moments:
         return cls(
             min_cell,
             scaling.quantiles,
-            3,
+            ADOPT,
             scaling.classes,
             used,
             used,
@@ -60,14 +64,18 @@ class Moments:
 
     @property
     def scaling(self) -> Scaling:
-        return Scaling(self.mean, self.factor, self.quantiles, self.classes)
+        learnt = self.mean, self.factor, self.quantiles, self.classes
+        return Scaling(*learnt, divisible=self.divisible)
 
 
 class Standardise(Method[Moments]):
     def ask(self, state: Moments) -> Request | None:
         stage, quantiles = self.stage.name, state.quantiles
         return (
-            Holders(stage=stage, quantiles=quantiles),
+            Holders(stage=stage, min_cell=state.min_cell, quantiles=quantiles),
+            References(
+                stage=stage, min_cell=state.min_cell, quantiles=quantiles, common=state.common
+            ),
             Sums(stage=stage, quantiles=quantiles, kept=state.kept),
             Squares(stage=stage, quantiles=quantiles, kept=state.kept, mean=state.mean),
             Adopt(
@@ -76,6 +84,7 @@ class Standardise(Method[Moments]):
                 factor=state.factor,
                 quantiles=quantiles,
                 classes=state.classes,
+                divisible=state.divisible,
             ),
             None,
         )[state.step]
@@ -84,9 +93,22 @@ class Standardise(Method[Moments]):
         encoding = self.study.encoding
         state = replace(state, step=state.step + 1)
         if "holders" in answer:
-            common = self._common(answer["holders"], answer["reference"], state.min_cell)
-            present = self._present(answer["observed"], answer["classes"].sum(axis=1))
-            return replace(state, classes=answer["classes"], common=common, present=present)
+            enough = answer["holders"] > 0
+            has_references = bool(encoding.groups or encoding.nested)
+            return replace(
+                state,
+                step=REFERENCES if has_references else SUMS,
+                classes=answer["classes"],
+                common=enough[:, :FIRST_FOLD].all(axis=1),
+                divisible=enough[:, FIRST_FOLD:].all(axis=1),
+                present=self._present(answer["observed"], answer["classes"].sum(axis=1)),
+            )
+        if "references" in answer:
+            sound = answer["references"] > 0
+            # A term may well equal the sum of its products, as a product of two numbers does.
+            sound[..., len(encoding.groups) :] |= answer["occupied"] <= 0
+            common, divisible = rare_terms.merged(encoding, state.common, sound)
+            return replace(state, common=common, divisible=state.divisible & divisible)
         if "sums" in answer:
             sums = narrow(answer["sums"]) * encoding.unit
             return replace(state, mean=sums / np.maximum(answer["observed"], 1))
@@ -101,9 +123,12 @@ class Standardise(Method[Moments]):
 
     def answer(self, request: Request, site: Site) -> Arrays:
         if isinstance(request, Holders):
-            return self._holders(site, request.quantiles)
+            return self._holders(request, site)
+        if isinstance(request, References):
+            return self._references(request, site)
         if isinstance(request, Adopt):
-            site.adopt(Scaling(request.mean, request.factor, request.quantiles, request.classes))
+            learnt = request.mean, request.factor, request.quantiles, request.classes
+            site.adopt(Scaling(*learnt, divisible=request.divisible))
             return {}
         assert isinstance(request, Sums | Squares)
         unit, (observed, sums) = self.study.encoding.unit, np.zeros((2, *request.kept.shape))
@@ -120,38 +145,39 @@ class Standardise(Method[Moments]):
             return {"observed": observed * request.kept, "sums": widen(sums * request.kept)}
         return {"squares": widen(sums * request.kept * self.study.encoding.is_number)}
 
-    def _holders(self, site: Site, quantiles: Array) -> Arrays:
-        rows, reply = site.rows, Holders.reply_shape(self.study, self.stage)
-        found = {name: np.zeros(shape) for name, shape in reply.items()}
+    def _holders(self, request: Holders, site: Site) -> Arrays:
+        rows, shapes = site.rows, request.reply_shape(self.study, self.stage)
+        counts = {name: np.zeros(shape) for name, shape in shapes.items()}
         for replicate, role in enumerate(site.roles):
             training = role != TEST
             if not replicate or site.shared_terms is None:
-                flags = rows.by_patient(self._held(site.terms(replicate, quantiles)))
-            counts = flags[rows.by_patient(training)].sum(axis=0)
-            found["holders"][replicate], found["reference"][replicate] = np.split(
-                counts, [reply["holders"][1]]
+                held = rare_terms.holds(site.terms(replicate, request.quantiles))
+                flags = rows.by_patient(held).astype(np.float32)
+            counts["holders"][replicate] = rare_terms.count_patients(site, replicate, flags)
+            counts["classes"][replicate] = np.bincount(
+                rows.outcome[training], minlength=shapes["classes"][1]
             )
-            found["classes"][replicate] = np.bincount(
-                rows.outcome[training], minlength=reply["classes"][1]
-            )
-            if found["observed"].size:
-                found["observed"][replicate] = (~np.isnan(rows.values))[training].sum(axis=0)
-        return found
+            if counts["observed"].size:
+                counts["observed"][replicate] = (~np.isnan(rows.values))[training].sum(axis=0)
+        least = rare_terms.fewest(self.study, request.min_cell)[..., None]
+        blinding = site.blinding(*request.exchange)
+        return counts | {"holders": blinding.at_least(counts["holders"] * (least > 0), least)}
 
-    def _held(self, terms: Array) -> Array:
-        """[row, each term and then each group's reference]."""
-        references = [(terms[:, group] == 0).all(axis=1) for group in self.study.encoding.groups]
-        # A number that is zero for nearly everyone picks out the others, as a rare level does.
-        return np.column_stack([(terms > 0) | (terms < 0), *references])
-
-    def _common(self, holders: Array, reference: Array, min_cell: int) -> Array:
-        """A rare level joins the reference, as does the first common one if that is rare."""
-        kept: Array = holders >= min_cell
-        for terms, own in zip(self.study.encoding.groups, reference.T, strict=True):
-            others = own + (holders[:, terms] * ~kept[:, terms]).sum(axis=1)
-            (replicates,) = np.nonzero(others < min_cell)
-            kept[replicates, terms[kept[:, terms].argmax(axis=1)[replicates]]] = False
-        return kept
+    def _references(self, request: References, site: Site) -> Arrays:
+        encoding, counts = self.study.encoding, []
+        for replicate, common in enumerate(request.common):
+            is_as_before = replicate and (common == request.common[replicate - 1]).all()
+            if site.shared_terms is None or not is_as_before:
+                terms = site.terms(replicate, request.quantiles)
+                references = rare_terms.references(encoding, terms, common)
+                flags = site.rows.by_patient(references).astype(np.float32)
+            counts.append(rare_terms.count_patients(site, replicate, flags))
+        least = rare_terms.fewest(self.study, request.min_cell)[..., None]
+        patients, blinding = np.array(counts) * (least > 0), site.blinding(*request.exchange)
+        return {
+            "references": blinding.at_least(patients, least),
+            "occupied": blinding.at_least(patients[..., len(encoding.groups) :], 1),
+        }
 
     def _present(self, observed: Array, rows: Array) -> Array:
         terms = self.study.encoding.made_of

@@ -2,7 +2,8 @@
 
 Both tests are sums over sites once the federation's shares and ranks are known, so no exact count
 of a site is needed. Pearson's chi-square, without continuity correction, leaves out levels that
-are rare in the whole federation. Kruskal and Wallis's test ranks values by 64 quantile bins.
+are rare in the whole federation. Kruskal and Wallis's test ranks values by up to 64
+`shared_bins`. No rare level and no smaller bin is counted.
 """
 
 from collections.abc import Iterator
@@ -10,13 +11,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from fedcohort_core import shared_bins
 from fedcohort_core.arrays import Array, Arrays, unknown
-from fedcohort_core.dictionary import Category
-from fedcohort_core.disclosure import MARGIN, resting_on
+from fedcohort_core.dictionary import Category, Number
+from fedcohort_core.disclosure import resting_on
 from fedcohort_core.requests import Request
-from fedcohort_core.requests.description import Contrasts, SiteTable, TableTotals
+from fedcohort_core.requests.description import Contrasts, SiteTable, TableCells, TableTotals
 from fedcohort_core.rows import Rows
 from fedcohort_core.site import Site
+from fedcohort_core.stages import TABLE_BINS
 from fedcohort_core.study import Study
 from fedcohort_strategies.method import Method
 from fedcohort_strategies.ranks import midranks
@@ -26,14 +29,18 @@ from fedcohort_strategies.ranks import midranks
 class Description:
     """A variable is a feature or, last, the outcome. A cell is one level of one variable.
 
+    quartiles: [number, 3]. occupied, common: [cell], whether any patient has it, and `min_cell`.
     cuts: [number, bin - 1]. site_*: [site, ...] as disclosed. The rest are totals:
-    levels: [cell]. missing, holding (sites with any value): [feature]. bins: [number, bin].
+    levels: [cell], 0 unless common. missing, holding (sites with any value): [feature]. bins: [number, bin].
     statistic, freedom: [variable].
     """
 
     min_cell: int
-    cuts: Array
+    quartiles: Array
     step: int = 0
+    occupied: Array = unknown()
+    common: Array = unknown()
+    cuts: Array = unknown()
     site_patients: Array = unknown()
     site_levels: Array = unknown()
     site_missing: Array = unknown()
@@ -58,17 +65,24 @@ def variables(study: Study) -> Iterator[tuple[int, slice | int]]:
 class TableOne(Method[Description]):
     def ask(self, state: Description) -> Request | None:
         stage = self.stage.name
-        if state.step < 2:
-            return (
-                TableTotals(stage=stage, cuts=state.cuts) if state.step else SiteTable(stage=stage)
-            )
+        if state.step == 0:
+            return SiteTable(stage=stage)
+        if state.step == 1:
+            return TableCells(stage=stage, min_cell=state.min_cell, grid=self._grid(state))
         if state.step == 2:
+            return TableTotals(stage=stage, common=state.common, cuts=state.cuts)
+        if state.step == 3:
             shares, ranks = self._shares(state), _centred_ranks(state)
             return Contrasts(stage=stage, shares=shares, cuts=state.cuts, ranks=ranks)
         return None
 
     def tell(self, state: Description, answer: Arrays) -> Description:
         state = replace(state, step=state.step + 1)
+        if "halves" in answer:
+            is_cut = shared_bins.cuts(answer["halves"] > 0)
+            cuts = np.sort(np.where(is_cut, self._grid(state), np.inf))
+            occupied, common = answer["occupied"] > 0, answer["common"] > 0
+            return replace(state, occupied=occupied, common=common, cuts=cuts)
         if "statistic" not in answer:
             prefix = "site_" if "quartiles" in answer else ""
             found: dict[str, Array] = {prefix + name: array for name, array in answer.items()}
@@ -88,23 +102,32 @@ class TableOne(Method[Description]):
         patients = site.rows.first
         if isinstance(request, SiteTable):
             return self._column(patients, len(site.rows))
-        assert isinstance(request, TableTotals | Contrasts)
+        assert isinstance(request, TableCells | TableTotals | Contrasts)
+        cuts = request.grid if isinstance(request, TableCells) else request.cuts
         levels, bins = [], []
         for index, at in variables(self.study):
             seen = _seen(patients, index)
             if isinstance(at, slice):
                 levels.append(np.bincount(seen.astype(int), minlength=at.stop - at.start))
             else:
-                below = np.sort(seen).searchsorted(request.cuts[at], side="right")
+                below = np.sort(seen).searchsorted(cuts[at], side="right")
                 bins.append(np.diff([0, *below, len(seen)]))
+        if isinstance(request, TableCells):
+            blinding = site.blinding(*request.exchange)
+            halves = shared_bins.sums_in_halves(np.reshape(bins, (-1, TABLE_BINS)))
+            return {
+                "occupied": blinding.at_least(np.concatenate(levels), 1),
+                "common": blinding.at_least(np.concatenate(levels), request.min_cell),
+                "halves": blinding.at_least(halves, request.min_cell),
+            }
         if isinstance(request, Contrasts):
             return self._contrasts(request, np.concatenate(levels), bins)
         missing = np.isnan(patients.values).sum(axis=0)
         return {
-            "levels": np.concatenate(levels),
+            "levels": np.concatenate(levels) * request.common,
             "missing": missing,
             "holding": missing < len(patients),
-            "bins": np.reshape(bins, (-1, request.cuts.shape[1] + 1)),
+            "bins": np.reshape(bins, (-1, TABLE_BINS)),
         }
 
     def _column(self, patients: Rows, rows: int) -> Arrays:
@@ -115,7 +138,7 @@ class TableOne(Method[Description]):
                 levels.append(np.bincount(seen.astype(int), minlength=at.stop - at.start))
             else:
                 quartiles.append(_quartiles(seen))
-                holders.append(len(seen) - MARGIN)
+                holders.append(len(seen) // 4)
         # Withheld results already tell that a class is small, so no class's count may add to that.
         support = [*levels[:-1], np.full_like(levels[-1], levels[-1].min())]
         missing = np.isnan(patients.values).sum(axis=0)
@@ -142,8 +165,21 @@ class TableOne(Method[Description]):
                 statistic[index] = (bins[at] @ request.ranks[at]) ** 2 / max(rows[index], 1)
         return {"statistic": statistic, "sites": rows > 0}
 
+    def _grid(self, state: Description) -> Array:
+        """[number, cell - 1]: even between the quartiles, and ever wider beyond them."""
+        numbers = [f for f in self.study.features.values() if isinstance(f, Number)]
+        quarter, grid = TABLE_BINS // 4, []
+        for feature, (first, median, third) in zip(numbers, state.quartiles, strict=True):
+            # Where most values are equal, only the declared range says how far the others go.
+            reach = 8 * (third - first) or feature.range[1] - feature.range[0]
+            tail = reach * np.geomspace(1e-2 if third > first else 1e-4, 1, quarter - 1)
+            lower = np.linspace(first, median, quarter, endpoint=False)
+            upper = np.linspace(median, third, quarter + 1)
+            grid.append(np.concatenate([first - tail[::-1], lower, upper, third + tail]))
+        return np.reshape(grid, (-1, TABLE_BINS - 1))
+
     def _shares(self, state: Description) -> Array:
-        shares = state.levels * (state.levels >= state.min_cell)
+        shares = state.levels.copy()
         for _, at in variables(self.study):
             if isinstance(at, slice):
                 shares[at] /= max(shares[at].sum(), 1)
@@ -151,16 +187,8 @@ class TableOne(Method[Description]):
 
 
 def _centred_ranks(state: Description) -> Array:
-    """[number, bin]. Neighbouring bins share a rank until they hold `min_cell` rows."""
-    ranks = np.zeros(state.bins.shape)
-    for own, counts in zip(ranks, state.bins, strict=True):
-        runs, run, held, left = np.zeros(len(counts), int), 0, 0, counts.sum()
-        for at, count in enumerate(counts):
-            if held >= state.min_cell and left >= state.min_cell:
-                run, held = run + 1, 0
-            runs[at], held, left = run, held + count, left - count
-        own[:] = midranks(np.bincount(runs, counts))[runs] - 0.5
-    return ranks
+    """[number, bin]"""
+    return midranks(state.bins) - 0.5
 
 
 def values_of(rows: Rows, variable: int) -> Array:

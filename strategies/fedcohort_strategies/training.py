@@ -19,7 +19,8 @@ from fedcohort_core.study import Study
 from fedcohort_strategies.intercepts import Intercepts
 from fedcohort_strategies.method import Run, Trainer, fit_alone
 from fedcohort_strategies.quantiles import Quantiles
-from fedcohort_strategies.selection import Selection
+from fedcohort_strategies.screening import Screening
+from fedcohort_strategies.selection import Ballot, Selection
 from fedcohort_strategies.standardise import Moments, Standardise
 
 
@@ -54,13 +55,11 @@ class Trained(NamedTuple):
 
 def train(study: Study, model: str, run: Run, scaling: Scaling) -> Iterator[Trained]:
     first, selected = None, None
-    if voting := stages.selection(study, model):
-        vote = Selection(study, voting)
-        ballot = run(vote, vote.initial(scaling.factor))
-        scaling, selected = (
-            replace(scaling, factor=scaling.factor * vote.terms(ballot)),
-            ballot.chosen,
-        )
+    if choosing := stages.selection(study, model):
+        selection = Selection(study, choosing)
+        ballot = run(selection, _first_ballot(selection, run, scaling))
+        scaling = replace(scaling, factor=scaling.factor * selection.terms(ballot))
+        selected = ballot.chosen
     for stage in stages.training(study, model):
         method = trainer(study, stage)
         state = method.fit(run, scaling, first)
@@ -69,6 +68,18 @@ def train(study: Study, model: str, run: Run, scaling: Scaling) -> Iterator[Trai
             refit = Intercepts(study, replace(stage, kind="intercepts"))
             weights = method.network.shifted(weights, run(refit, refit.initial(weights)).shift)
         yield Trained(method, state, weights, scaling, selected)
+
+
+def _first_ballot(selection: Selection, run: Run, scaling: Scaling) -> Ballot:
+    """With the features already chosen, unless the sites are to vote on them."""
+    study, chosen, start = selection.study, [], np.empty(0)
+    for stage in stages.screening(study, selection.stage.model):
+        screening = Screening(study, stage)
+        fit = run(screening, screening.initial(scaling, start))
+        chosen.append(selection.searched(fit, stage.replicates, scaling))
+        start = fit.gram
+    ballot = selection.initial(scaling.factor)
+    return replace(ballot, chosen=np.concatenate(chosen) & ballot.available) if chosen else ballot
 
 
 def train_alone(site: Site, model: str, min_cell: int) -> Array:

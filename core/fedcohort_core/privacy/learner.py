@@ -13,7 +13,7 @@ from fedcohort_core.kernel import Batches, Noise
 from fedcohort_core.learner import Learner, deal, in_batches, one_thread
 from fedcohort_core.privacy.randomness import Randomness
 from fedcohort_core.splits import TEST
-from fedcohort_core.steps import Steps
+from fedcohort_core.steps import Member, Steps
 
 if TYPE_CHECKING:
     from fedcohort_core.privacy.budget import Spend
@@ -81,7 +81,7 @@ class PrivateLearner(Learner):
 
     def _weighted(self, replicates: list[int], index: Array) -> Iterator[Batches]:
         weight = self._site.rows.shares[index] * (index >= 0)
-        return self._slabs(replicates, index, weight.astype(np.float32))
+        return self._slabs(list(map(Member, replicates)), index, weight.astype(np.float32))
 
 
 def _places(sizes: Array) -> Array:

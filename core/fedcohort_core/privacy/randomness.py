@@ -25,6 +25,9 @@ class Randomness:
     def normal(self, shape: tuple[int, ...]) -> Array:
         return np.asarray(ndtri(self.uniform(math.prod(shape)))).reshape(shape)
 
+    def words(self, count: int) -> Array:
+        return np.frombuffer(self._stream.update(bytes(8 * count)), "<u8")
+
     def poisson_sample(self, size: int, rate: float) -> Array:
         """The numbers below `size`, each taken independently with probability `rate`."""
         if rate >= 1:

@@ -45,6 +45,11 @@ class Request(BaseModel):
         """How far one patient can move the reply; None if it has no private form."""
         return None
 
+    @property
+    def exchange(self) -> tuple[str, str, int]:
+        """What tells it from every other request of a run."""
+        return self.stage, type(self).__name__, self.round
+
     def share(self, place: int) -> float:
         """What the site in that place multiplies its reply by, once the noise is in it."""
         return 1.0

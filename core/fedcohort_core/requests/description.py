@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fedcohort_core import stages
+from fedcohort_core import shared_bins, stages
 from fedcohort_core.arrays import Shapes
 from fedcohort_core.cohort.definition import UNMAPPED
 from fedcohort_core.dictionary import Category
@@ -34,19 +34,8 @@ class Attrition(Request):
         return {"removed": (len(study.cohort.steps) + len(UNMAPPED),)}
 
 
-class SmallSites(Request):
-    sends = "whether the site has too few test patients for results of its own"
-
-    @classmethod
-    def reply_shape(cls, study: Study, stage: Stage) -> Shapes:
-        return {"withheld": (), "sparse": ()}
-
-
 class Headcount(Request):
-    """blend: whether enough sites have withheld results to hide among one another in totals."""
-
-    sends = "the numbers of training and test patients in each class"
-    blend: bool
+    sends = "the number of training patients in each class"
 
     @classmethod
     def reply_shape(cls, study: Study, stage: Stage) -> Shapes:
@@ -89,10 +78,25 @@ class SiteTable(Request):
         }
 
 
-class TableTotals(Request):
-    """cuts: [number, bin - 1]"""
+class TableCells(Request):
+    """grid: [number, cell - 1], from which `shared_bins` are made."""
 
-    sends = "the counts of each level, of missing values, and between each number's quantiles"
+    sends = "blinded counts, which tell only whether a level or a range has enough patients"
+    min_cell: int
+    grid: np.ndarray
+
+    @classmethod
+    def reply_shape(cls, study: Study, stage: Stage) -> Shapes:
+        cells, numbers = table_shape(study)
+        halves = shared_bins.count_halves(stages.TABLE_BINS)
+        return {"occupied": (cells,), "common": (cells,), "halves": (numbers, halves)}
+
+
+class TableTotals(Request):
+    """common: [cell] flags. cuts: [number, bin - 1], padded with infinity."""
+
+    sends = "the counts of each common level, of missing values, and in bins of min_cell or more"
+    common: np.ndarray
     cuts: np.ndarray
 
     @classmethod

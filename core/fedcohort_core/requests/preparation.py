@@ -6,31 +6,46 @@ from fedcohort_core import stages
 from fedcohort_core.arrays import Shapes
 from fedcohort_core.requests import Request
 from fedcohort_core.secure_sum import LIMBS
+from fedcohort_core.splits import FOLDS
 from fedcohort_core.stages import Stage
 from fedcohort_core.study import Study
 
 SECTIONS = 8
 
 
-class Below(Request):
-    """low, high: [replicate, target]. The points divide that bracket; the last count is of all."""
-
-    times = 14
-    sends = "counts of values below trial points, to find a number's quantiles"
-    low: np.ndarray
-    high: np.ndarray
+class ValueCounts(Request):
+    sends = "the number of patients with a value of each number whose quantiles are wanted"
 
     @classmethod
     def reply_shape(cls, study: Study, stage: Stage) -> Shapes:
-        return {
-            "below": (len(stage.replicates), len(stages.quantile_targets(study, stage)), SECTIONS)
-        }
+        return {"total": (len(stage.replicates), len(stages.quantile_targets(study, stage)))}
+
+
+class Below(Request):
+    """low, high, rank: [replicate, target]. The trial points divide the bracket into sections."""
+
+    times = 14
+    sends = "blinded counts, which tell only on which side of a trial point a quantile lies"
+    low: np.ndarray
+    high: np.ndarray
+    rank: np.ndarray
+
+    @classmethod
+    def reply_shape(cls, study: Study, stage: Stage) -> Shapes:
+        targets = len(stages.quantile_targets(study, stage))
+        return {"reached": (len(stage.replicates), targets, SECTIONS - 1)}
+
+
+def count_parts(study: Study) -> int:
+    """A replicate's training rows, its test rows, all rows, and each fold if any is left out."""
+    return 3 + FOLDS * stages.leaves_folds_out(study)
 
 
 class Holders(Request):
     """quantiles: [replicate, target]"""
 
-    sends = "the number of training patients with each level, and with a value of each number"
+    sends = "training rows by class, and blinded counts that tell only whether a term is rare"
+    min_cell: int
     quantiles: np.ndarray
 
     @classmethod
@@ -39,8 +54,24 @@ class Holders(Request):
         return {
             "classes": (replicates, len(study.outcome.groups)),
             "observed": (replicates, len(study.features) * (study.preprocessing.max_missing < 1)),
-            "holders": (replicates, len(study.encoding.terms)),
-            "reference": (replicates, len(study.encoding.groups)),
+            "holders": (replicates, count_parts(study), len(study.encoding.terms)),
+        }
+
+
+class References(Request):
+    """common: [replicate, term]. A reference is whoever holds none of a group's common terms."""
+
+    sends = "blinded counts, which tell only whether a reference level is rare"
+    min_cell: int
+    quantiles: np.ndarray
+    common: np.ndarray
+
+    @classmethod
+    def reply_shape(cls, study: Study, stage: Stage) -> Shapes:
+        encoding, parts = study.encoding, (len(stage.replicates), count_parts(study))
+        return {
+            "references": (*parts, len(encoding.groups) + len(encoding.nested)),
+            "occupied": (*parts, len(encoding.nested)),
         }
 
 
@@ -78,6 +109,7 @@ class Adopt(Request):
     factor: np.ndarray
     quantiles: np.ndarray
     classes: np.ndarray
+    divisible: np.ndarray
 
     @classmethod
     def reply_shape(cls, study: Study, stage: Stage) -> Shapes:

@@ -1,19 +1,27 @@
-"""Requests that test a model. `metrics` says what a problem is."""
+"""Requests that test a model. Each total is over all repeats together."""
 
 import numpy as np
 
-from fedcohort_core import stages
+from fedcohort_core import shared_bins, stages
 from fedcohort_core.arrays import Shapes
 from fedcohort_core.metrics import GAINS, METRICS, TALLIES
 from fedcohort_core.requests import Request
+from fedcohort_core.secure_sum import RAW
 from fedcohort_core.stages import Stage
 from fedcohort_core.study import Study
 
-CURVE_BINS = 100
+CURVE_CELLS = 128
+ACCURACY_STEPS = 100
 
 
-def problems(study: Study, stage: Stage) -> int:
-    return len(stage.replicates) * study.outcome.outputs
+def count_cells(study: Study) -> int:
+    """Three cells for accuracy, and then each output's confusion table."""
+    return 3 + 4 * study.outcome.outputs
+
+
+def rank_bins(stage: Stage) -> int:
+    """Ties within a bin average out over repeats, so more repeats need fewer bins."""
+    return min(max(2**14 // len(stage.replicates), 2**7), 2**13)
 
 
 class Score(Request):
@@ -27,53 +35,83 @@ class Score(Request):
         return {}
 
 
-class Support(Request):
-    sends = "the number of test patients in each class"
+class SoundCounts(Request):
+    release = "each"
+    sends = "whether the site's counts of predictions all rest on enough patients"
 
     @classmethod
     def reply_shape(cls, study: Study, stage: Stage) -> Shapes:
-        return {"patients": (len(study.outcome.groups),), "distinct_rows": ()}
+        return {"sound": (2,)}
+
+
+class Cells(Request):
+    """The rows are all sites, and then those that hide their accuracy or their confusion table.
+
+    For the federated arm, each subgroup and each partition's remainder follow.
+    """
+
+    sends = "blinded counts, which tell only whether a count of predictions is small"
+    min_cell: int
+
+    @classmethod
+    def reply_shape(cls, study: Study, stage: Stage) -> Shapes:
+        groups = len(study.subgroups) + len(study.validation.subgroups)
+        rows = 3 + groups * (stage.arm == "federated")
+        return {"enough": (rows, count_cells(study)), "occupied": (rows,)}
 
 
 class Tally(Request):
-    sends = "counts of right and wrong predictions, and sums of losses and scores, on test rows"
+    """families: [family], which of the tallies may be sent."""
+
+    sends = "counts of right and wrong predictions, and sums of losses, over all repeats together"
+    families: np.ndarray
 
     @classmethod
     def reply_shape(cls, study: Study, stage: Stage) -> Shapes:
-        return dict.fromkeys(TALLIES, (problems(study, stage),))
+        return dict.fromkeys(TALLIES, (study.outcome.outputs,)) | {"sizes": (2,)}
 
 
-class Histogram(Request):
-    """centre, spread: [problem], of the federation's test scores."""
+class Pairs(Request):
+    """centre, spread: [output], of the federation's test scores."""
 
-    sends = "a histogram of the test rows' scores, without their outcomes"
+    sends = "histograms of scores under one-time pads, from which only the AUROC can be read"
+    words = RAW
     centre: np.ndarray
     spread: np.ndarray
 
     @classmethod
     def reply_shape(cls, study: Study, stage: Stage) -> Shapes:
-        # Ties within a bin average out over repeats, so more repeats need fewer bins.
-        bins = min(max(2**16 // len(stage.replicates), 2**10), 2**14)
-        return {"counts": (problems(study, stage), bins)}
+        outputs, repeats = study.outcome.outputs, len(stage.replicates)
+        ordered = dict.fromkeys(("left", "right"), (outputs, repeats * rank_bins(stage)))
+        every = dict.fromkeys(("all.left", "all.right"), (outputs, repeats))
+        return ordered | every | dict.fromkeys(("surplus", "all.surplus"), (outputs,))
 
 
-class RankSum(Request):
-    """ranks: [problem, bin], as shares of rows. starts: [problem, merged bin], its first bin."""
+class RiskRanges(Request):
+    """grid: [output, cell - 1] risks, from which `shared_bins` are made."""
 
-    sends = "the outcomes' sum of ranks; and outcomes and risks in bins of min_cell or more"
-    centre: np.ndarray
-    spread: np.ndarray
-    ranks: np.ndarray
-    starts: np.ndarray
+    sends = "blinded counts, which tell only whether a range of risk has enough of each class"
+    min_cell: int
+    grid: np.ndarray
 
     @classmethod
     def reply_shape(cls, study: Study, stage: Stage) -> Shapes:
-        merged = problems(study, stage), CURVE_BINS
-        return {"rank_sum": merged[:1], "events": merged, "risks": merged}
+        return {"halves": (study.outcome.outputs, 2, shared_bins.count_halves(CURVE_CELLS))}
+
+
+class RiskBins(Request):
+    """cuts: [output, cell - 1] risks, padded with infinity."""
+
+    sends = "rows, outcomes and risks in bins that have min_cell or more of each class"
+    cuts: np.ndarray
+
+    @classmethod
+    def reply_shape(cls, study: Study, stage: Stage) -> Shapes:
+        return {"bins": (study.outcome.outputs, 3, CURVE_CELLS)}
 
 
 class Calibrate(Request):
-    """line: [problem, 3], as in `calibration`."""
+    """line: [output, 3], as in `calibration`."""
 
     times = 15
     sends = "sums over the test rows that fit the calibration slope and intercept"
@@ -83,11 +121,14 @@ class Calibrate(Request):
 
     @classmethod
     def reply_shape(cls, study: Study, stage: Stage) -> Shapes:
-        return {"derivatives": (problems(study, stage), 7)}
+        return {"derivatives": (study.outcome.outputs, 7)}
 
 
 class Within(Request):
+    """allowed: [result], whether it may be sent."""
+
     sends = "the site's results, weighted by its test rows"
+    allowed: np.ndarray
 
     @classmethod
     def reply_shape(cls, study: Study, stage: Stage) -> Shapes:
@@ -95,8 +136,11 @@ class Within(Request):
 
 
 class SiteResults(Request):
+    """allowed: as in `Within`. The site withholds any that its own rules forbid, too."""
+
     release = "each"
     sends = "the site's results and their standard errors, as one summary of all repeats"
+    allowed: np.ndarray
 
     @classmethod
     def reply_shape(cls, study: Study, stage: Stage) -> Shapes:
@@ -104,15 +148,20 @@ class SiteResults(Request):
 
 
 class Learning(Request):
-    """weights: [traced round, replicate, parameter], for as many as were run."""
+    """weights: [traced round, replicate, parameter], for as many as were run.
 
-    sends = "AUROC, right predictions and loss on test rows, for the weights of some rounds"
+    step: the multiple to which accuracy is rounded.
+    """
+
+    sends = "AUROC, loss and blinded accuracy on test rows, for the weights of some rounds"
     weights: np.ndarray
+    step: float
 
     @classmethod
     def reply_shape(cls, study: Study, stage: Stage) -> Shapes:
         rounds = len(stages.traced_rounds(study, stage.model))
-        return dict.fromkeys(("rows", "correct", "loss", "ranked", "auroc"), (rounds,))
+        sums = dict.fromkeys(("rows", "loss", "ranked", "auroc"), (rounds,))
+        return sums | {"exceeds": (rounds, ACCURACY_STEPS)}
 
 
 def _results(stage: Stage) -> int:

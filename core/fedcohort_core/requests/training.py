@@ -12,7 +12,7 @@ from fedcohort_core.study import Study
 
 
 class Gram(Request):
-    sends = "the loss's second derivatives at constant risk, summed and rounded"
+    sends = "the loss's second derivatives at constant risk, but for those of few patients"
 
     @classmethod
     def reply_shape(cls, study: Study, stage: Stage) -> Shapes:
@@ -28,7 +28,7 @@ class Gradient(Request):
 
     @classmethod
     def reply_shape(cls, study: Study, stage: Stage) -> Shapes:
-        members, parameters = len(stage.replicates), study.network(stage.model).size
+        members, parameters = len(stage.replicates), study.logistic_network.size
         if stage.kind == "tuning":
             members *= FOLDS
             return {"loss": (members,), "gradient": (members, parameters), "holdout": (members,)}
@@ -36,15 +36,33 @@ class Gradient(Request):
 
 
 class Hessian(Request):
-    """weights: [parameter], of the saved model."""
+    """weights, estimated: [parameter]. A second is asked for only to explain a failed fit."""
 
-    sends = "the saved model's second derivatives, summed and rounded"
+    times = 2
+    sends = "the saved model's second derivatives under a secret rotation, and random numbers"
     weights: np.ndarray
+    estimated: np.ndarray
 
     @classmethod
     def reply_shape(cls, study: Study, stage: Stage) -> Shapes:
-        parameters = study.network(stage.model).size
-        return {"information": (parameters * (parameters + 1) // 2,)}
+        parameters = study.logistic_network.size
+        return dict.fromkeys(("information", "pad"), (parameters * (parameters + 1) // 2,))
+
+
+class Diagonal(Request):
+    """padded: the upper triangle of a matrix in the rotated basis, under the sites' pads.
+
+    in_units: whether the diagonal is wanted for the published coefficients, or for the parameters.
+    """
+
+    sends = "a share of the standard errors, which holds nothing of the site's rows"
+    padded: np.ndarray
+    estimated: np.ndarray
+    in_units: bool
+
+    @classmethod
+    def reply_shape(cls, study: Study, stage: Stage) -> Shapes:
+        return {"diagonal": (study.logistic_network.size,)}
 
 
 class Update(Request):
@@ -111,7 +129,7 @@ class Vote(Request):
 class Selected(Request):
     """terms: [replicate, term]"""
 
-    sends = "an empty receipt for the features that won the vote"
+    sends = "an empty receipt for the features that were selected"
     terms: np.ndarray
 
     @classmethod

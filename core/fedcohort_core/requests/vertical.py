@@ -5,6 +5,7 @@ import numpy as np
 from fedcohort_core.arrays import Shapes
 from fedcohort_core.metrics import BY_CLASS, GAINS, METRICS
 from fedcohort_core.requests import Request
+from fedcohort_core.requests.testing import CURVE_CELLS
 from fedcohort_core.stages import Stage
 from fedcohort_core.study import Study
 from fedcohort_core.vertical.study import MOST_USUAL_EPOCHS, VerticalStudy
@@ -59,7 +60,8 @@ class JointResults(Request):
         classes = len(study.outcome.groups)
         return {
             "summary": (2, 2, len(METRICS)),
-            "curves": (2, study.outcome.outputs, 6, 101),
+            "cuts": (2, study.outcome.outputs, CURVE_CELLS - 1),
+            "bins": (2, study.outcome.outputs, 3, CURVE_CELLS),
             "gain": (2, len(GAINS)),
             "confusion": (classes, classes),
             "classes": (classes, 2, len(BY_CLASS)),

@@ -22,7 +22,6 @@ from fedcohort_core.metrics import METRICS, Z
 from fedcohort_core.study import Study
 from fedcohort_server.report.tables import local_epochs
 from fedcohort_server.report.wording import Results, arm_name, count, plural, size
-from fedcohort_strategies.ranks import GRID
 
 MOST_TERMS = 40
 
@@ -130,15 +129,22 @@ def curves(model: dict[str, Any]) -> Figure | None:
     spacing = {"hspace": 0.36, "wspace": 0.28, "left": 0.05, "right": 1, "top": 1, "bottom": 0}
     (roc, recall), (calibration, decision) = figure.subplots(2, 2, gridspec_kw=spacing)
     for at, (label, colour, own) in enumerate(lines):
-        style = {"color": colour, "linestyle": "--" if at and len(shared) == 1 else "-"}
-        roc.plot([0, *GRID], [0, *own["roc"]], label=label, **style)
-        recall.plot(GRID, own["precision_recall"], **style)
-        calibration.plot(own["predicted"], own["observed"], marker="o", markersize=3, **style)
-        decision.plot(GRID[:-1], own["net_benefit"], **style)
+        style: dict[str, Any] = {
+            "color": colour,
+            "linestyle": "--" if at and len(shared) == 1 else "-",
+        }
+        style |= {"marker": "o", "markersize": 3 if len(own["roc"]) < 40 else 0}
+        points = sorted([(0, 0), *zip(own["false_positive_rate"], own["roc"], strict=True)])
+        roc.plot(*zip(*points, strict=True), label=label, **style)
+        recall.plot(own["recall"], own["precision_recall"], **style)
+        calibration.plot(own["predicted"], own["observed"], **style)
+        decision.plot(own["thresholds"], own["net_benefit"], **style)
     top = min(1.1 * max(max(*own["predicted"], *own["observed"], 0.01) for *_, own in lines), 1.01)
     prevalence = max(own["treat_all"][0] for *_, own in lines)
     if len(shared) == 1:
-        decision.plot(GRID[:-1], lines[0][2]["treat_all"], ":", color=GREY, label="treat everyone")
+        risks = np.linspace(0, 0.99, 100)
+        treat_all = prevalence - (1 - prevalence) * risks / (1 - risks)
+        decision.plot(risks, treat_all, ":", color=GREY, label="treat everyone")
     for panel in (roc, calibration):
         panel.axline((0, 0), slope=1, color=GREY, linewidth=0.8)
     decision.axhline(0, color=GREY, linewidth=0.8)

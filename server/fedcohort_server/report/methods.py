@@ -104,10 +104,10 @@ def model(study: Study, name: str, found: dict[str, Any]) -> str:
     if study.external:
         return f'The model "{name}" was trained in the study "{found["trained_in"]}".'
     search = study.models[name].select.replace("_", " ")
-    selection = (
-        f" Within each split, its features were chosen by a {search} search at each site and a "
-        "weighted vote."
-    )
+    where = "on a quadratic approximation of the federation's logistic log-likelihood"
+    if found.get("search") == "site":
+        where = "at each site and a weighted vote"
+    selection = f" Within each split, its features were chosen by a {search} search {where}."
     return _fitting(study, name, found) + selection * (search != "none")
 
 
@@ -226,7 +226,7 @@ def description(results: Results) -> str:
         return ""
     tests = (
         "Sites were compared by chi-square tests for categories and Kruskal-Wallis tests for "
-        "numbers, with Bonferroni's correction. "
+        "binned numbers, with Bonferroni's correction. "
     )
     rounding = "To protect patients, counts were rounded to the nearest 5 and small ones withheld."
     return tests * (len(results["sites"]) > 1) + rounding

@@ -54,13 +54,18 @@ def _inert(cell: str) -> str:
 
 
 def comparison(results: Results) -> Table:
-    shown = [("within", "auroc"), ("all", "auroc"), ("all", "auprc"), ("all", "brier")]
+    shown = [("within", "auroc"), ("all", "auroc"), ("within", "auprc"), ("all", "brier")]
     rows = [
         [name, arm_name(arm), *(estimate(found[scope][metric]) for scope, metric in shown)]
         for name, model in results["models"].items()
         for arm, found in model["metrics"].items()
     ]
-    header = ["AUROC within sites", "AUROC, all rows", "AUPRC, all rows", "Brier score, all rows"]
+    header = [
+        "AUROC within sites",
+        "AUROC, all rows",
+        "AUPRC within sites",
+        "Brier score, all rows",
+    ]
     return Table(["Model", "Arm", *header], rows, 2)
 
 
@@ -107,7 +112,16 @@ def performance(model: dict[str, Any], scope: str) -> Table:
         for name, metric in METRICS.items()
         if any(found[scope][name] for found in arms.values())
     ]
+    bounds = [_precision_bounds(model["curves"].get(arm, {})) for arm in arms]
+    if scope == "all" and any(bounds) and not all(own["all"]["auprc"] for own in arms.values()):
+        rows.insert(1, ["AUPRC lies between", *(own or WITHHELD for own in bounds)])
     return Table(["Metric", *(arm_name(arm).capitalize() for arm in arms)], rows)
+
+
+def _precision_bounds(curves: dict[str, Any]) -> str:
+    """Of a model of two classes; otherwise empty."""
+    bounds = [curve["auprc_between"] for curve in curves.values() if "auprc_between" in curve]
+    return "{:.3f} and {:.3f}".format(*bounds[0]) if len(bounds) == 1 else ""
 
 
 def sites(model: dict[str, Any]) -> Table:
@@ -240,7 +254,7 @@ def effort(study: Study, results: Results) -> Table:
                 [
                     name,
                     model["strategy"],
-                    f"{curve['accuracy'][-1]:.3f}",
+                    f"{curve['accuracy'][-1]:.{2 if 'accuracy_step' in curve else 3}f}",
                     count(curve["rounds"][-1]),
                     *needed,
                 ]

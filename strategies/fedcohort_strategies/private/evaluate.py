@@ -64,9 +64,10 @@ class PrivateEvaluate(Method[Bands]):
             return {}
         assert isinstance(request, SharedHistogram)
         counts = np.zeros(request.reply_shape(self.study, self.stage)["patients"])
-        problems = iter(scores.TestRows(site, self.stage).problems)
+        problems = scores.TestRows(site, self.stage).splits.problems
         for replicate, output in np.ndindex(*counts.shape[:2]):
-            problem, shares = next(problems), site.rows.shares[site.roles[replicate] == TEST]
+            problem = problems[replicate][output]
+            shares = site.rows.shares[site.roles[replicate] == TEST]
             band = request.edges[replicate, output].searchsorted(np.nan_to_num(problem.scores))
             np.add.at(counts[replicate, output], (problem.truth.astype(int), band), shares)
         return {"patients": counts}

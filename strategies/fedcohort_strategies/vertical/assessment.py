@@ -9,17 +9,16 @@ import numpy as np
 from fedcohort_core import giveaways, metrics
 from fedcohort_core.arrays import Array, Arrays, Shapes
 from fedcohort_core.dictionary import Category
-from fedcohort_core.disclosure import merge_bins, resting_on
-from fedcohort_core.metrics import BY_CLASS, GAINS, METRICS, Metric
-from fedcohort_core.network import risk, targets
+from fedcohort_core.disclosure import blur, resting_on
+from fedcohort_core.metrics import BY_CLASS, GAINS, METRICS, Family, Metric
+from fedcohort_core.network import targets
 from fedcohort_core.requests import Request
-from fedcohort_core.requests.testing import CURVE_BINS
 from fedcohort_core.requests.vertical import Overlap
 from fedcohort_core.splits import HOLDOUT, TEST
 from fedcohort_core.stages import Stage
 from fedcohort_core.vertical.party import Party
-from fedcohort_strategies import by_site, gain, ranks, scores
-from fedcohort_strategies.scores import Problem
+from fedcohort_strategies import by_site, gain, risk_bins
+from fedcohort_strategies.problems import UNUSUAL, Splits, location, problems_of, sound_families
 from fedcohort_strategies.vertical import holder, schedule
 from fedcohort_strategies.vertical.parts import fit_name
 
@@ -33,17 +32,19 @@ def answer(request: Request, stage: Stage, party: Party) -> Arrays:
         return _withheld(shapes)
     outcome = holder.randomised(party)
     joint, alone = (Tested(party, stage.model, arm, outcome) for arm in ("federated", "local"))
-    differences = joint.summary(GAINS, gain.differences(joint.problems, alone.problems))
+    differences = joint.summary(GAINS, gain.differences(joint.splits, alone.splits))
     loss = joint.loss.round(3)
     loss = np.pad(loss, ((0, 0), (0, shapes["loss"][1] - loss.shape[1])), constant_values=np.nan)
     found = resting_on(joint.confusion[1], confusion=joint.confusion[0]) | _alone(party, outcome)
     found |= resting_on(joint.validated, loss=loss, kept_epoch=joint.kept_epoch)
+    cuts, bins = zip(joint.risk_bins(), alone.risk_bins(), strict=True)
     return found | resting_on(
         joint.fewest,
         summary=np.stack([joint.outgoing(), alone.outgoing()]),
-        curves=np.stack([joint.curves(), alone.curves()]),
-        gain=by_site.published(GAINS, differences, joint.cases),
-        classes=np.stack([by_site.published(BY_CLASS, c, joint.cases) for c in joint.by_class()]),
+        cuts=np.stack(cuts),
+        bins=np.stack(bins),
+        gain=by_site.published(GAINS, differences),
+        classes=np.stack([by_site.published(BY_CLASS, c) for c in joint.by_class()]),
     )
 
 
@@ -90,19 +91,27 @@ class Tested:
         return np.asarray(self._fits[-1][1]["weights.epoch"][-1])
 
     @cached_property
-    def problems(self) -> list[Problem]:
-        study, found = self.party.study, []
-        truth, chosen = targets(self.outcome, study.outcome.outputs), study.validation.threshold
-        for replicate, (rows, logits) in zip(study.tested, self.tests, strict=True):
-            shares = np.clip(truth[_training(self.party, replicate)].mean(axis=0), 1e-6, 0.99)
-            cuts = shares if chosen == "prevalence" else np.full(shares.shape, chosen)
-            found += scores.problems_of(logits, truth[rows], cuts)
-        return found
+    def thresholds(self) -> Array:
+        """[output]: the study's, or each class's share of the saved model's training rows."""
+        study = self.party.study
+        truth = targets(self.outcome[_training(self.party, 0)], study.outcome.outputs)
+        if study.validation.threshold == "prevalence":
+            return blur(np.clip(truth.mean(axis=0), 1e-6, 0.99), 4)
+        return np.full(truth.shape[1], study.validation.threshold)
+
+    @cached_property
+    def splits(self) -> Splits:
+        truth, patient = targets(self.outcome, len(self.thresholds)), self.party.rows.patient
+        return Splits(
+            [
+                problems_of(logits, truth[rows], self.thresholds, patient[rows])
+                for rows, logits in self.tests
+            ]
+        )
 
     @cached_property
     def tallies(self) -> Arrays:
-        tallies = scores.tally(self.problems)
-        return tallies | scores.refinements(self.problems, tallies)
+        return self.splits.all_tallies()
 
     @cached_property
     def _seen(self) -> Array:
@@ -115,21 +124,24 @@ class Tested:
         own = (self._seen[self.outcome[self._seen] == c] for c in present)
         return min(_patients(self.party, rows) for rows in own) if len(present) > 1 else 0
 
-    @property
-    def cases(self) -> float:
-        return metrics.fewest_cases(self.tallies) / self.party.study.outcome.outputs
-
     @cached_property
     def rows_a_patient(self) -> float:
         return max(len(self._seen) / max(_patients(self.party, self._seen), 1), 1)
 
     def summary(self, table: Mapping[str, Metric], tallies: Arrays) -> Array:
-        return metrics.summarise(self.party.study, table, tallies, self.rows_a_patient)
+        return metrics.summarise(
+            self.party.study, table, tallies, self.rows_a_patient, len(self.tests)
+        )
 
     def outgoing(self) -> Array:
-        study, min_cell = self.party.study, self.party.min_cell
-        both = metrics.summaries(study, self.tallies, self.rows_a_patient, min_cell)
-        return by_site.published(METRICS, both["outgoing"], self.cases)
+        summary = by_site.published(METRICS, self.summary(METRICS, self.tallies))
+        return np.where(metrics.of_families(METRICS, self._sound(self.splits)), summary, np.nan)
+
+    def _sound(self, splits: Splits) -> Array:
+        """[family]: whether its counts of predictions rest on enough patients."""
+        cells = splits.count_cells(commonest=int(np.bincount(self.outcome[self._seen]).argmax()))
+        occupied, tested = np.asarray(cells[UNUSUAL] > 0), splits.tallies["positives"] > 0
+        return sound_families(cells >= self.party.min_cell, occupied, tested)
 
     @cached_property
     def confusion(self) -> Array:
@@ -143,31 +155,29 @@ class Tested:
 
     def by_class(self, *, exact: bool = False) -> Array:
         """[class, value or error, metric], where a patient is put in the likeliest class."""
-        found, outputs = [], self.party.study.outcome.outputs
+        summaries, half = [], np.array([0.5])
         for own in range(len(self.party.study.outcome.groups)):
             problems = []
             for rows, logits in self.tests:
                 every, truth = _all_classes(logits), (self.outcome[rows] == own).astype(float)
                 lead = every[:, own] - np.delete(every, own, axis=1).max(axis=1)
-                problems += scores.problems_of(lead[:, None], truth[:, None], np.array([0.5]))
-            tallies = scores.tally(problems)
-            tallies = tallies if exact else metrics.with_rounded_counts(tallies)
-            # `summarise` expects a problem for each output.
-            found.append(self.summary(BY_CLASS, {n: a.repeat(outputs) for n, a in tallies.items()}))
-        return np.array(found)
+                patient = self.party.rows.patient[rows]
+                problems.append(problems_of(lead[:, None], truth[:, None], half, patient))
+            splits = Splits(problems)
+            summary = self.summary(BY_CLASS, splits.tallies)
+            is_shown = exact or (
+                splits.tallies["positives"].any() and self._sound(splits)[Family.THRESHOLD]
+            )
+            summaries.append(np.where(is_shown, summary, np.nan))
+        return np.array(summaries)
 
-    def curves(self) -> Array:
-        """[output, curve, point], from bins of at least `min_cell` patients."""
-        outputs, least = self.party.study.outcome.outputs, self.party.min_cell * self.rows_a_patient
-        found = np.full((len(self.problems), 6, len(ranks.GRID)), np.nan)
-        for line, problem in zip(found, self.problems, strict=True):
-            if len(problem.scores):
-                rows, events, tie = ranks.tied(problem.scores, problem.truth)
-                sums = rows, events, np.bincount(tie, risk(problem.scores[:, None])[:, 0])
-                starts = merge_bins(rows, least, CURVE_BINS)
-                line[:] = ranks.curves(*(np.add.reduceat(own, starts) for own in sums))
-        by_output = np.ma.masked_invalid(found.reshape(-1, outputs, *found.shape[1:]))
-        return np.asarray(by_output.mean(axis=0).filled(np.nan).round(3))
+    def risk_bins(self) -> tuple[Array, Array]:
+        """The cuts and the bins of `risk_bins`. NaN pads the cuts, as a clear reply is finite."""
+        grid = risk_bins.grid(*location(self.tallies), self.thresholds)
+        patients = risk_bins.count_halves(self.splits.joined, grid)
+        cuts = risk_bins.cuts(grid, patients >= self.party.min_cell)
+        bins = risk_bins.totals(self.splits.joined, cuts).round(3)
+        return np.where(np.isfinite(cuts), cuts, np.nan), bins
 
 
 def _all_classes(logits: Array) -> Array:
