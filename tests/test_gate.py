@@ -1,6 +1,7 @@
 """What the coordinator can learn, and what each end refuses of the other."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from flwr.app import Message, RecordDict
 
@@ -11,7 +12,7 @@ from fedcohort.authority import Authority
 from fedcohort_client.policy import Policy
 from fedcohort_core import arrays, envelope, secure_sum
 from fedcohort_core.envelope import Envelope
-from fedcohort_core.handshake import Greeting, Roster
+from fedcohort_core.handshake import Greeting, Roster, SharedKey
 from fedcohort_core.plan import plan
 from fedcohort_core.refusals import Refusal
 from fedcohort_core.requests import training
@@ -36,6 +37,8 @@ def test_nothing_that_the_coordinator_receives_holds_a_sites_own_numbers(monkeyp
 
     monkeypatch.setattr(secure_sum, "to_fixed", spy)
     sites = {n: f.assign(id=[f"{n}-mrn-{i}" for i in f.index]) for n, f in hospitals().items()}
+    # Of 301 values, each quartile is one patient's own, which only rounding keeps in.
+    sites["A"] = pd.concat([sites["A"], sites["A"][:1].assign(id="A-mrn-last", lab=0.123456789)])
     bench = Bench(study(MODELS, id="id", compare=["local"]), sites, record)
     bench.grid.roll.agree_keys()
     conduct(bench.study, bench.driver, None)
@@ -62,9 +65,9 @@ def test_nothing_that_the_coordinator_receives_holds_a_sites_own_numbers(monkeyp
     rest = b"".join(body for a, body in received if not a.stage)
     rest += b"".join(body for kind, body in planned if kind in clear)
     assert b"mrn" not in rest
-    for value in synthetic.pool(sites).lab:
-        assert np.float64(value).tobytes() not in rest
-        assert str(value).encode()[:10] not in rest
+    in_the_clear = [arrays.from_bytes(body) for kind, body in planned if kind in clear]
+    numbers = np.concatenate([array.ravel() for reply in in_the_clear for array in reply.values()])
+    assert not np.isclose(numbers[:, None], synthetic.pool(sites).lab, rtol=0, atol=1e-9).any()
 
 
 def test_a_run_stays_within_its_plan_and_its_audit_log_lists_every_reply():
@@ -108,7 +111,9 @@ def rekey(bench):
 def test_a_round_too_many_is_refused(bench):
     assert put(bench, update(bench, 4)) is None
     assert put(bench, update(bench, 5)) is Refusal.UNPLANNED
-    third = training.Hessian(stage="training.m.0", round=1, weights=np.zeros(5))
+    third = training.Hessian(
+        stage="training.m.0", round=2, weights=np.zeros(5), estimated=np.ones(5)
+    )
     assert put(bench, third) is Refusal.UNPLANNED
 
 
@@ -154,6 +159,12 @@ def test_a_mask_key_that_no_site_signed_is_refused(bench):
     ):
         forged = Greeting.sign(kit, bench.hello, bytes(range(32)), 10)
         assert put(bench, Roster(greetings=[a, b, forged])) is Refusal.BAD_KEYS
+
+
+def test_a_shared_key_that_the_first_site_did_not_seal_is_refused(bench):
+    assert put(bench, SharedKey(sealed={"A": "00" * 48})) is Refusal.BAD_KEYS
+    keys = {responder.hospital.site.shared_key for responder in bench.sites.values()}
+    assert [len(key) for key in keys] == [32]
 
 
 def test_another_protocol_version_is_refused(bench):

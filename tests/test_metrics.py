@@ -9,7 +9,6 @@ from sklearn import metrics as sk
 from statsmodels.stats.meta_analysis import combine_effects
 
 import public
-from fedcohort_core.disclosure import coarsen
 from fedcohort_core.metrics import METRICS
 from fedcohort_server.heterogeneity import random_effects
 from synthetic import FIXED, hospitals, metric, pool, run, study, with_split
@@ -44,52 +43,64 @@ def test_every_metric_on_all_rows_in_subgroups_and_by_site(threshold):
     table = study(split=FIXED, threshold=threshold, subgroups=subgroups)
     sites = with_split(hospitals((2400, 1500, 900), intercept=-1.5))
     finished, frame = run(table, sites), pool(sites)
-    if threshold == "prevalence":
-        threshold = frame.died[frame.split != "test"].mean()
+    asked = frame.died[frame.split != "test"].mean() if threshold == "prevalence" else threshold
+    threshold = finished.results["thresholds"]["positive"]
+    assert threshold == pytest.approx(asked, abs=5e-5)
     model = finished.results["models"]["m"]
 
-    def check(found, rows, tolerance, loose):
+    def check(found, rows, tolerance, withheld=()):
         test = rows[rows.split == "test"]
         expected = references(test.died.to_numpy(), finished.models["m"].risk(test), threshold)
         assert expected.keys() == METRICS.keys()
-        for name, value in expected.items():
-            assert found[name]["mean"] == pytest.approx(value, abs=loose.get(name, tolerance)), name
+        assert {name for name in METRICS if not found[name]} == set(withheld)
+        for name in expected.keys() - withheld:
+            allowed = max(tolerance, 1e-4 * (name == "auroc"))
+            assert found[name]["mean"] == pytest.approx(expected[name], abs=allowed), name
             assert found[name]["low"] < found[name]["mean"] < found[name]["high"]
 
-    binned = {"auroc": 1e-4, "auprc": 0.01}
-    check(model["metrics"]["federated"]["all"], frame, 1e-6, binned)
-    check(model["subgroups"]["ward=icu"], frame[frame.ward == "icu"], 0.0101, {"auprc": 0.02})
-    check(model["subgroups"]["age=60+"], frame[frame.age >= 60], 0.0051, {"auprc": 0.015})
+    check(model["metrics"]["federated"]["all"], frame, 1e-6, {"auprc"})
+    check(model["subgroups"]["ward=icu"], frame[frame.ward == "icu"], 1e-6, {"auprc"})
     assert not any(model["subgroups"]["age=<30"].values())
+    (host,) = finished.results["subgroups_with_remainder"]
+    rows = (
+        frame[frame.age < 60] if host == "age=30 to <60" else frame[~frame.age.between(30, 59.99)]
+    )
+    counted = {name for name in METRICS if not model["subgroups"][host][name]}
+    assert not counted & {"auroc", "observed_expected", "log_loss", "calibration_slope"}
+    check(model["subgroups"][host], rows, 1e-6, counted)
     for name, rows in sites.items():
-        coarse = 2.5 / rows.died[rows.split == "test"].sum() * 1.25
-        coarse += 2 / rows.died[rows.split == "test"].sum()
-        by_class = {"accuracy": 2.001 / (rows.split == "test").sum()}
-        by_class |= {key: coarse for key, own in METRICS.items() if own.decimals is None}
-        check(model["metrics"]["federated"]["sites"][name], rows, 5.1e-4, by_class)
+        check(model["metrics"]["federated"]["sites"][name], rows, 5.1e-4)
 
 
-@pytest.mark.parametrize("cases", [10, 15, 48, 333, 2000])
-def test_a_coarsened_share_fits_several_counts(cases):
-    shown = coarsen(np.arange(cases + 1) / cases, cases)
-    assert np.unique(shown, return_counts=True)[1][1:-1].min() >= 2
-    assert np.abs(shown * cases - np.arange(cases + 1)).max() <= 3.2
-
-
-def test_curves_follow_scikit_learns():
+def test_each_point_of_a_curve_is_exact():
     sites = with_split(hospitals((6000, 3000)))
     finished, test = run(study(split=FIXED), sites), pool(sites).query("split == 'test'")
     risk, found = finished.models["m"].risk(test), finished.results["models"]["m"]["curves"]
-    found, grid = found["federated"]["positive"], np.linspace(0, 1, 101)
-    alarms, hits, _ = sk.roc_curve(test.died, risk)
-    np.testing.assert_allclose(found["roc"][2:], np.interp(grid, alarms, hits)[2:], atol=0.02)
-    precision, recall, _ = sk.precision_recall_curve(test.died, risk)
-    expected = np.interp(grid, recall[::-1], precision[::-1])
-    np.testing.assert_allclose(found["precision_recall"][5:-1], expected[5:-1], atol=0.02)
-    for at in (10, 30, 60):
-        expected = references(test.died.to_numpy(), risk, at / 100)["net_benefit"]
-        assert found["net_benefit"][at] == pytest.approx(expected, abs=0.004)
-    np.testing.assert_allclose(found["observed"], found["predicted"], atol=0.07)
+    found, outcome = found["federated"]["positive"], test.died.to_numpy()
+    assert len(found["thresholds"]) > 25
+    assert finished.results["thresholds"]["positive"] in found["thresholds"]
+    for at, threshold in enumerate(found["thresholds"]):
+        flagged = risk >= threshold
+        hits, alarms = outcome[flagged].sum(), (1 - outcome[flagged]).sum()
+        inside = flagged & (risk < [*found["thresholds"], 1][at + 1])
+        expected = {
+            "roc": hits / outcome.sum(),
+            "false_positive_rate": alarms / (1 - outcome).sum(),
+            "precision_recall": hits / flagged.sum(),
+            "net_benefit": (hits - alarms * threshold / (1 - threshold)) / len(risk),
+            "predicted": risk[inside].mean(),
+            "observed": outcome[inside].mean(),
+        }
+        assert {key: found[key][at] for key in expected} == pytest.approx(expected, abs=5.1e-4)
+    least, most = found["auprc_between"]
+    assert most - 0.04 < least <= sk.average_precision_score(outcome, risk) <= most
+
+
+def test_average_precision_is_given_where_the_bins_fix_it():
+    sites = with_split(hospitals((60_000, 30_000), intercept=0.5))
+    finished, test = run(study(split=FIXED), sites), pool(sites).query("split == 'test'")
+    expected = sk.average_precision_score(test.died, finished.models["m"].risk(test))
+    assert metric(finished.results, "auprc") == pytest.approx(expected, abs=0.005)
 
 
 def test_the_gain_is_paired_with_delongs_variance():

@@ -12,7 +12,7 @@ from fedcohort_client.sources import read_rows
 from fedcohort_core.site import Site
 from fedcohort_strategies.method import fit_alone
 from fedcohort_strategies.selection import SEARCHES
-from fedcohort_strategies.subsets import Objective
+from fedcohort_strategies.subsets import Discriminant
 from fedcohort_strategies.training import prepare
 from synthetic import metric, number, run, study
 
@@ -37,10 +37,12 @@ def test_a_search_ends_near_the_exhaustive_optimum(search):
         parsed.encoding.uses,
         site.scaling.classes[0],
     )
-    optimum = Objective(*given)(np.array(list(itertools.product([False, True], repeat=13)))).min()
+    optimum = Discriminant(*given)(
+        np.array(list(itertools.product([False, True], repeat=13)))
+    ).min()
     gaps, scored = [], []
     for seed in range(10):
-        objective = Objective(*given)
+        objective = Discriminant(*given)
         found = SEARCHES[search](objective, np.random.default_rng(seed))
         gaps.append(objective(found[None])[0] / optimum - 1)
         scored.append(len(objective.known))
@@ -62,7 +64,7 @@ def test_the_objective_is_that_of_a_discriminant_fitted_fold_by_fold():
             spread, means[1] - means[0]
         )
         total += np.logaddexp(0, (1 - 2 * y[held]) * (logit + np.log(counts[1] / counts[0]))).sum()
-    found = Objective(x, y, folds, np.eye(4, dtype=bool), np.array([300, 300]))(
+    found = Discriminant(x, y, folds, np.eye(4, dtype=bool), np.array([300, 300]))(
         np.array([mask, ~mask])
     )
     assert found[0] == pytest.approx(total / 120 + 2 * np.log(600) / 1200)
@@ -70,12 +72,13 @@ def test_the_objective_is_that_of_a_discriminant_fitted_fold_by_fold():
 
 @pytest.mark.parametrize("search", SEARCHES)
 @pytest.mark.parametrize("intercept", [0, -4.2])
-def test_the_vote_keeps_the_real_features_and_few_others(search, intercept):
+@pytest.mark.parametrize("where", ["federation", "site"])
+def test_the_real_features_are_kept_and_few_others(search, intercept, where):
     rng, names = np.random.default_rng(0), [f"x{index}" for index in range(50)]
     x = rng.normal(size=(1000, 50))
     died = (x[:, :5].sum(axis=1) + intercept + rng.logistic(size=1000) > 0) * 1
     frame = pd.DataFrame(x, columns=names).assign(died=died, site=np.arange(1000) % 5)
-    table = study({"m": {"type": "logistic", "select": search}}, repeats=1)
+    table = study({"m": {"type": "logistic", "select": search, "search": where}}, repeats=1)
     finished = run(table | {"features": dict.fromkeys(names, number())}, frame, site_column="site")
     selected = finished.results["models"]["m"]["selected"]
     print(f"{died.mean():.1%}", selected)

@@ -5,8 +5,6 @@ import tomllib
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from scipy import stats
 
 import public
@@ -14,12 +12,10 @@ import synthetic
 from bench import Bench
 from fedcohort import examples
 from fedcohort_core import arrays, envelope
-from fedcohort_core.disclosure import merge_bins, rounded
+from fedcohort_core.disclosure import rounded
 from fedcohort_core.envelope import Envelope
-from fedcohort_core.metrics import METRICS, TALLIES, summarise, with_rounded_counts
 from fedcohort_server.conduct import conduct
 from fedcohort_server.report import page
-from fedcohort_strategies.scores import problems_of
 
 
 @pytest.fixture(scope="module")
@@ -134,15 +130,6 @@ def test_a_two_level_breakdown_never_pins_a_small_count():
         assert np.isclose(published, other, equal_nan=True).sum() > 1
 
 
-@given(counts=st.lists(st.integers(0, 30), min_size=1, max_size=300), least=st.integers(10, 40))
-def test_no_merged_bin_is_small(counts, least):
-    starts = merge_bins(np.array(counts, float), least, 100)
-    sizes = np.add.reduceat(counts, starts)
-    assert len(starts) <= 100
-    assert sizes.sum() == sum(counts)
-    assert len(sizes) == 1 or sizes.min() >= least
-
-
 def test_table_one_can_be_switched_off():
     table = synthetic.study() | {"report": {"table_one": False}}
     results = synthetic.run(table, synthetic.hospitals()).results
@@ -173,27 +160,7 @@ def test_one_test_set_gives_no_small_count_of_errors(public_data):
     found = finished.results["models"]["m"]["metrics"]["federated"]["sites"]
     for name, rows in sites.items():
         test = rows[rows.split == "test"]
-        if accuracy := found[name]["accuracy"]:
+        if found[name]["auroc"]:
             errors[name] = ((finished.models["m"].risk(test) > 0.5) != (test.num > 0)).sum()
-            right = accuracy["mean"] * len(test)
-            assert right == pytest.approx(5 * round((len(test) - errors[name]) / 5), abs=1e-4)
     assert min(errors.values()) == 8
-
-
-@given(cells=st.lists(st.integers(0, 14), min_size=4, max_size=4))
-def test_metrics_with_a_small_cell_fit_several_confusion_tables(cells):
-    def published(hits, misses, alarms, rejections):
-        truth = np.repeat([1.0, 1, 0, 0], [hits + 10, misses, alarms, rejections + 10])
-        flagged = np.repeat([1.0, 0, 1, 0], [hits + 10, misses, alarms, rejections + 10])
-        (problem,) = problems_of(2 * flagged[:, None] - 1, truth[:, None], np.array([0.5]))
-        tallies = dict(zip(TALLIES, np.array([problem.tally()]).T, strict=True))
-        counted = {n: METRICS[n] for n in ("sensitivity", "specificity", "f1", "net_benefit")}
-        return summarise(study, counted, with_rounded_counts(tallies), 1)
-
-    study, (hits, misses, alarms, rejections) = synthetic.parse(synthetic.study()), cells
-    misses, alarms, hits, rejections = misses + 1, alarms + 1, hits + 1, rejections + 1
-    shown = published(hits, misses, alarms, rejections)
-    others = [published(hits + d, misses - d, alarms, rejections) for d in (-1, 1)]
-    assert any(np.allclose(shown, other) for other in others)
-    others = [published(hits, misses, alarms + d, rejections - d) for d in (-1, 1)]
-    assert any(np.allclose(shown, other) for other in others)
+    assert not any(site["accuracy"] for site in found.values())

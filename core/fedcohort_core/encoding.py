@@ -148,8 +148,8 @@ class Encoding:
         if len(self.products) + len(own[pair[0]]) * len(own[pair[1]]) > _MAX_INTERACTION_TERMS:
             raise ValueError(f"the interactions make over {_MAX_INTERACTION_TERMS} terms.")
         lefts, rights = own[pair[0]], own[pair[1]]
-        table = len(self.made_of) + np.arange(len(lefts) * len(rights))
-        table = table.reshape(len(lefts), len(rights))
+        places = len(self.made_of) + np.arange(len(lefts) * len(rights))
+        table: Array = places.reshape(len(lefts), len(rights))
         if table.size:
             self.nested += [*zip(lefts, table, strict=True), *zip(rights, table.T, strict=True)]
         for left, right in product(lefts, rights):

@@ -29,9 +29,11 @@ from fedcohort_strategies.ranks import midranks
 class Description:
     """A variable is a feature or, last, the outcome. A cell is one level of one variable.
 
-    quartiles: [number, 3]. occupied, common: [cell], whether any patient has it, and `min_cell`.
-    cuts: [number, bin - 1]. site_*: [site, ...] as disclosed. The rest are totals:
-    levels: [cell], 0 unless common. missing, holding (sites with any value): [feature]. bins: [number, bin].
+    occupied, common: [cell], whether any patient has it, and whether `min_cell` do.
+    quartiles: [number, 3]. cuts: [number, bin - 1].
+    site_*: [site, ...] as disclosed. The rest are totals:
+    levels: [cell], 0 unless common.
+    missing, holding (sites with any value): [feature]. bins: [number, bin].
     statistic, freedom: [variable].
     """
 
