@@ -86,6 +86,7 @@ class ExitGate:
         if not engagement.shared_key or asked.keying != engagement.keying or asked.keying == used:
             raise RefusedError(Refusal.STALE_KEYS, "The request needs fresh mask keys.")
         membership.check_data()
+        membership.record_patients()
         if hospital.folder:
             self._announce(release)
         if hospital.study.privacy:

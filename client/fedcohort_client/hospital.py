@@ -32,7 +32,8 @@ class Hospital:
     """
     rows: returns the rows as they are now, so that a changed file is noticed.
     folder: where the site's own results go; None in simulation.
-    new_run: the steward agrees to one run that need not repeat an earlier one of this study.
+    new_run: the steward agrees to one run that need not repeat an earlier one of this study, and
+        whose patients may be nearly those of any earlier run.
     share, correspondence: in a vertical study, the model to predict with, and the conversation.
     """
 

@@ -15,6 +15,7 @@ from cryptography.exceptions import InvalidTag
 from pydantic import BaseModel
 
 from fedcohort_client import ledger, own_results
+from fedcohort_client.earlier_patients import EarlierPatients
 from fedcohort_client.hospital import Hospital, log
 from fedcohort_core import secure_sum
 from fedcohort_core.envelope import PROTOCOL
@@ -38,6 +39,7 @@ class Engagement(BaseModel):
     phase: "finished" once the coordinator has said so, and "left" once the client has stopped.
     protocol: its version when the site joined the run.
     shared_key: the sites' key for blinding, in hex. fresh_starts: how often answers were forgotten.
+    patients_recorded: whether the store has the run's patients, to compare later runs with.
     """
 
     run: str = ""
@@ -50,6 +52,7 @@ class Engagement(BaseModel):
     protocol: int = 1
     shared_key: str = ""
     fresh_starts: int = 0
+    patients_recorded: bool = False
 
 
 class Membership:
@@ -101,6 +104,7 @@ class Membership:
                 self.update(fresh_starts=self.engagement.fresh_starts + 1)
         if hospital.store.has_answered(self._study):
             self.check_data()
+        self._compare_patients()
         private = secure_sum.new_key()
         self.update(
             run=hello.run,
@@ -110,6 +114,7 @@ class Membership:
             shared_key="",
             phase="running",
             protocol=PROTOCOL,
+            patients_recorded=False,
         )
         public = secure_sum.public_key(private)
         if not (eligible := study.has_enough_cases(hospital.rows())):
@@ -197,6 +202,13 @@ class Membership:
                 f"Restore it to go on. {_NEW_RUN}",
             )
 
+    def record_patients(self) -> None:
+        """Before a run's first answer, note whom it is about."""
+        if not self.engagement.patients_recorded:
+            # Another study may have been answered since this run's greeting.
+            self._compare_patients().record()
+            self.update(patients_recorded=True)
+
     def masks(self) -> Masks:
         engagement = self.engagement
         keys = tuple(engagement.public_keys.items())
@@ -206,6 +218,15 @@ class Membership:
         keys = {name: bytes.fromhex(key) for name, key in self.engagement.public_keys.items()}
         own = keys.pop(self._hospital.kit.name)
         return Seal(bytes.fromhex(self.engagement.private_key), own, *keys.values())
+
+    def _compare_patients(self) -> EarlierPatients:
+        hospital = self._hospital
+        earlier = EarlierPatients(
+            hospital.store, hospital.study, hospital.rows(), hospital.policy.min_cell
+        )
+        if not hospital.new_run:
+            earlier.require_distinct()
+        return earlier
 
     def _verified_keys(self, roster: Roster) -> dict[str, str]:
         kit, engagement = self._hospital.kit, self.engagement

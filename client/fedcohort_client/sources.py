@@ -118,4 +118,6 @@ def _analysed(study: Study, rows: Rows, source: object) -> Rows:
             f"{source} has no complete row, and the study drops the others. The column missing "
             f'most often is "{[*study.features, study.outcome.column][gaps.argmax()]}".'
         )
-    return replace(rows.take(usable), excluded=int(np.sum(~usable)))
+    return replace(
+        rows.take(usable), excluded=int(np.sum(~usable)), position=np.flatnonzero(usable)
+    )

@@ -21,6 +21,7 @@ CREATE TABLE IF NOT EXISTS answered (
     study TEXT, exchange TEXT, request BLOB, keying TEXT, PRIMARY KEY (study, exchange)
 ) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS memory (study TEXT, key TEXT, arrays BLOB, PRIMARY KEY (study, key));
+CREATE TABLE IF NOT EXISTS patient_sets (name TEXT PRIMARY KEY, hashes BLOB);
 """
 
 
@@ -112,6 +113,13 @@ class Store:
 
     def forget_memory(self, study: str) -> None:
         self._db.execute("DELETE FROM memory WHERE study = ?", [study])
+
+    def patient_set(self, name: str) -> bytes:
+        query = "SELECT hashes FROM patient_sets WHERE name = ?"
+        return bytes(self._db.execute(query, [name]).fetchone()[0])
+
+    def add_patient_set(self, name: str, hashes: bytes) -> None:
+        self._db.execute("INSERT OR IGNORE INTO patient_sets VALUES (?, ?)", [name, hashes])
 
     def log(self, entry: audit.Entry) -> None:
         """Within a transaction."""

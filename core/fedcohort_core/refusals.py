@@ -28,6 +28,7 @@ class Refusal(IntEnum):
     OTHER_SHARE = 117
     EMPTY_SPLIT = 118
     EARLIER_RELEASE = 119
+    NEARLY_SAME_PATIENTS = 120
 
     @property
     def reason(self) -> str:
@@ -42,7 +43,11 @@ class Refusal(IntEnum):
     @property
     def needs_steward(self) -> bool:
         """Whether the client stops for its steward to act, while the coordinator waits."""
-        return self <= Refusal.SITES_CHANGED or self in (Refusal.SETUP, Refusal.SPENT)
+        return self <= Refusal.SITES_CHANGED or self in (
+            Refusal.SETUP,
+            Refusal.SPENT,
+            Refusal.NEARLY_SAME_PATIENTS,
+        )
 
     @property
     def is_about_input(self) -> bool:
@@ -89,6 +94,10 @@ _REASONS = {
     Refusal.EARLIER_RELEASE: (
         "began this run under an earlier release, and cannot go on with it; start a new run with "
         "another --out"
+    ),
+    Refusal.NEARLY_SAME_PATIENTS: (
+        "answered an earlier run on nearly the same patients, and the two runs' totals would give "
+        "away the few who differ; its steward can agree to this run with --new-run"
     ),
     Refusal.SETUP: "has stopped; its steward has been shown why",
 }

@@ -20,6 +20,10 @@ class Rows:
     excluded: how many incomplete rows the study dropped from the export.
     identity: [row] a hash of the identifier; only in a private study that has one.
     attrition: [count or patients, step], if the rows were made from raw records.
+    identifier: [row] a hash of the identifier, if there is one, to compare runs by.
+    position: [row] the place in the export, if the study drops rows.
+
+    The last two change no answer, so they are not part of the digest.
     """
 
     values: Array
@@ -29,6 +33,8 @@ class Rows:
     excluded: int = 0
     identity: Array = unknown()
     attrition: Array = unknown()
+    identifier: Array = unknown()
+    position: Array = unknown()
 
     def __len__(self) -> int:
         return len(self.outcome)
@@ -77,9 +83,11 @@ class Rows:
 
     def take(self, chosen: Array) -> Rows:
         patient = np.unique(self.patient[chosen], return_inverse=True)[1]
-        identity = self.identity[chosen] if self.identity.size else self.identity
+        identity, identifier = (
+            part[chosen] if part.size else part for part in (self.identity, self.identifier)
+        )
         values, outcome, test = (part[chosen] for part in (self.values, self.outcome, self.test))
-        return Rows(values, outcome, patient, test, identity=identity)
+        return Rows(values, outcome, patient, test, identity=identity, identifier=identifier)
 
 
 def concatenate(parts: Sequence[Rows]) -> Rows:

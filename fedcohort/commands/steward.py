@@ -34,6 +34,7 @@ def check(
     """Show every problem in a site's data, and all that the study would send out."""
     from fedcohort.terminal import show
     from fedcohort_client import briefing, ledger
+    from fedcohort_client.earlier_patients import EarlierPatients
     from fedcohort_client.party_rows import guess_party
     from fedcohort_client.policy import Policy, read_policy
     from fedcohort_client.sources import read_rows
@@ -53,13 +54,15 @@ def check(
         rows = read_rows(parsed, data, site=party, mapping=mapped)
         show(briefing.describe_party(parsed, party, rows, policy))
     else:
-        show([*briefing.describe_rows(parsed, read_rows(parsed, data, mapping=mapped)), ""])
+        rows = read_rows(parsed, data, mapping=mapped)
+        show([*briefing.describe_rows(parsed, rows), ""])
         show(briefing.describe_plan(parsed, policy))
     spent = None
     if (folder := state or kit) and (folder / FILE).exists():
         with closing(Store.read_only(folder)) as store:
             show(briefing.describe_ledger(store))
             spent = ledger.spent(store)
+            EarlierPatients(store, parsed, rows, policy.min_cell).require_distinct()
     if own:
         policy.require(parsed, own.name, spent)
 
@@ -109,7 +112,7 @@ def client(
         Path | None, Option(metavar="DIR", help="For the audit log and results. [default: the kit]")
     ] = None,
     new_run: Annotated[
-        bool, Option("--new-run", help="Agree to run this study again with other data or sites.")
+        bool, Option("--new-run", help="Agree to a run with slightly other patients or sites.")
     ] = False,
     predict: Annotated[
         Path | None, Option(metavar="DIR", help="Apply this party's share of a vertical model.")

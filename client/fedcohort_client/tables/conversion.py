@@ -61,9 +61,14 @@ class Converter:
         """site: [row], where one table holds several sites, whose identifiers may coincide."""
         if not self._length and not allow_empty:
             self._problems.append(f"{self._table.name} has no rows.")
-        patient = self._patients(site)
+        patient, identifier = self._patients(site)
         rows = Rows(
-            self.values(), self._outcome(), patient, self._test(), identity=self._identity()
+            self.values(),
+            self._outcome(),
+            patient,
+            self._test(),
+            identity=self._identity(),
+            identifier=identifier,
         )
         straddles = rows.by_patient(rows.test) & rows.by_patient(~rows.test)
         self._report(
@@ -140,11 +145,11 @@ class Converter:
         column = self._study.id or ""
         return column in self._table.columns and not self._table.mapping.of(column).absent
 
-    def _patients(self, site: Array | None) -> Array:
-        """Numbered in order of first appearance."""
+    def _patients(self, site: Array | None) -> tuple[Array, Array]:
+        """[row] the patient, numbered in order of first appearance, and the identifier's hash."""
         column = self._study.id
         if not column or not self._identifies:
-            return np.arange(self._length)
+            return np.arange(self._length), np.empty(0)
         cells, index = self._cells(column)
         listed = *self._study.missing, *self._table.mapping.missing
         absent = {"", *(value for value in listed if isinstance(value, str))}
@@ -152,9 +157,11 @@ class Converter:
         self._report(column, empty, "missing", "Give every row an identifier.")
         patient = pa.array([cell.casefold() for cell in cells], pa.string()).dictionary_encode()
         code = patient.indices.to_numpy().astype(np.int64)[index]
+        identifier = _text_hashes(patient.dictionary)[code]
         if site is not None:
             code += site * len(cells)
-        return np.asarray(pa.array(code).dictionary_encode().indices.to_numpy(), dtype=np.int64)
+        numbered = pa.array(code).dictionary_encode().indices.to_numpy()
+        return np.asarray(numbered, dtype=np.int64), identifier
 
     def _identity(self) -> Array:
         column = self._study.id
@@ -285,6 +292,23 @@ def distinct(column: Any) -> tuple[list[str], Array]:
     cells = coded.dictionary.cast(pa.string()).fill_null("")
     cells = pc.replace_substring_regex(cells, r'^\s+"(.*)"\s*$', r"\1")
     return pc.utf8_trim_whitespace(cells).to_pylist(), coded.indices.to_numpy()
+
+
+def _text_hashes(texts: Any) -> Array:
+    """[text]: a 64-bit hash of each Arrow string, as a fixed random linear form of its bytes.
+
+    Sites store what they derive from it, so it must stay the same from release to release.
+    """
+    lengths = pc.binary_length(texts).to_numpy()
+    if not lengths.any():
+        return np.zeros(len(texts), np.uint64)
+    starts, data = lengths.cumsum() - lengths, np.frombuffer(texts.buffers()[2], np.uint8)
+    factors = np.frombuffer(hashlib.shake_128(b"identifier").digest(8 * int(lengths.max())), "<u8")
+    hashes, longer = np.zeros(len(texts), np.uint64), np.arange(len(texts))
+    for place, factor in enumerate(factors):
+        longer = longer[lengths[longer] > place]
+        hashes[longer] += data[starts[longer] + place] * factor
+    return hashes
 
 
 def _matcher(listed: Sequence[Any], missing: set[str | float]) -> Callable[[str], int]:
