@@ -1,6 +1,5 @@
 """A cohort from a folder of raw records, or from PostgreSQL."""
 
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ import pyarrow.compute as pc
 
 from fedcohort_client.cohort import events, features, rules
 from fedcohort_client.cohort.records import Records
+from fedcohort_client.cohort.scratch import scratch_folder
 from fedcohort_core.arrays import Array
 from fedcohort_core.cohort.definition import UNMAPPED, Cohort
 
@@ -39,8 +39,7 @@ class Built:
 
 def build(cohort: Cohort, source: Path | str, site_column: str | None = None) -> Built:
     """source: a folder, or a postgresql:// address. What exceeds memory goes to disk."""
-    with tempfile.TemporaryDirectory(prefix="fedcohort-") as name:
-        scratch = Path(name)
+    with scratch_folder() as scratch:
         if isinstance(source, str):
             from fedcohort_client.cohort import postgres
 
