@@ -94,6 +94,17 @@ class Kits:
         self._save_members({name: own for name, own in self._members().items() if name != site})
         return f"Revoked {site}. A coordinator that reads {self._own / kit.MEMBERS} refuses it."
 
+    def size_warning(self) -> str | None:
+        """What to tell the investigator if the sites are too few for a new kit's policy."""
+        if (sites := len(self._members())) > policy.MIN_OTHER_SITES:
+            return None
+        return (
+            f"This federation has {sites} {'site' if sites == 1 else 'sites'}. A new kit refuses "
+            f"a run of fewer than {policy.MIN_OTHER_SITES + 1}, since of two sites each could work "
+            "out the other's sums. Add a site, or have each steward who accepts that lower "
+            f"min_other_sites in {policy.FILE}. A vertical study needs only its two parties."
+        )
+
     def _renew_own(self, old: x509.Certificate, host: str | None, port: int | None) -> str:
         address = _address(host or self.address.host, port or self.address.port)
         names = old.extensions.get_extension_for_class(x509.SubjectAlternativeName).value

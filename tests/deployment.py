@@ -19,6 +19,13 @@ class Deployment:
         self.kits.found("localhost", self.port)
         for site in sites:
             self.kits.add(site)
+        if len(sites) == 2 and "parties" not in table:
+            self.allow_two_sites()
+
+    def allow_two_sites(self, more=""):
+        """more: other lines for each site's policy."""
+        for site in self.sites:
+            (self.kit(site) / "policy.toml").write_text(f"min_other_sites = 1\n{more}")
 
     def kit(self, name):
         return self.folder / "kits" / name

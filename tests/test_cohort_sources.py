@@ -296,6 +296,7 @@ def test_a_site_with_too_few_cases_leaves_before_the_roster_is_fixed(deploy, tmp
     deployment = deploy(
         declared() | {"validation": {"repeats": 2}}, dict.fromkeys(sizes, pd.DataFrame())
     )
+    deployment.allow_two_sites()
     for seed, (site, size) in enumerate(sizes.items()):
         (tmp_path / f"{site}.csv").unlink()
         synthetic_records.write(tmp_path / f"{site}.csv", size, sites=1, seed=seed)

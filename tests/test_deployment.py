@@ -137,6 +137,7 @@ def test_strangers_are_refused_and_the_run_is_unharmed(deploy, tmp_path):
 
 def test_a_run_can_begin_without_a_site_that_never_joins(deploy):
     deployment = deploy(study(), hospitals())
+    deployment.allow_two_sites()
     server, *clients = deployment.server(), deployment.client("A"), deployment.client("B")
     server.says("Waiting for C.")
     server.process.send_signal(signal.SIGINT)
@@ -272,8 +273,7 @@ def test_every_strategy_resumes_bit_for_bit_after_a_kill(deploy):
     models = {name: synthetic.QUICK_MLP | {"strategy": name, "rounds": 150} for name in names}
     models["fedma"] |= {"rounds": 60, "local_epochs": 1, "select": "bee_colony"}
     deployment = deploy(study(models), hospitals((200, 150)))
-    for site in deployment.sites:
-        (deployment.kit(site) / "policy.toml").write_text("allow_own_model = true")
+    deployment.allow_two_sites("allow_own_model = true")
     deployment.run("unbroken")
     run = deployment.audit("A")[-1].run
     parties = [deployment.server(), *map(deployment.client, deployment.sites)]

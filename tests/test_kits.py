@@ -58,6 +58,11 @@ def test_adding_renewing_and_revoking_leave_the_others_alone(kits):
     assert snapshot(kits / "A") == before
 
 
+def test_the_investigator_is_told_whenever_fewer_than_three_sites_are_left(kits):
+    assert "min_other_sites" not in provision(kits, "--sites=C").stdout
+    assert "This federation has 2 sites" in provision(kits, "--revoke=A").stdout
+
+
 def test_the_coordinator_can_move(kits):
     assert provision(kits, "--sites=C", "--host=new.example").returncode == 2
     assert provision(kits, "--renew=coordinator", "--host=new.example").returncode == 0

@@ -342,7 +342,7 @@ def test_the_trade_off_is_one_command(tmp_path):
 def test_the_ledger_survives_a_kill_and_caps_the_next_study(deploy, tmp_path):
     table = secret({"m": {"type": "logistic", "rounds": 600}}, repeats=20, compare=["local"])
     deployment = deploy(table, hospitals((300, 200)))
-    (deployment.kit("A") / "policy.toml").write_text("lifetime_epsilon = 1.5")
+    deployment.allow_two_sites("lifetime_epsilon = 1.5")
     server, a, b = deployment.server(), *map(deployment.client, "AB")
     server.says("Training m")
     until(lambda: len(deployment.audit("A")) > 20)

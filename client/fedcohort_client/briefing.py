@@ -95,6 +95,7 @@ def describe_plan(study: Study, policy: Policy) -> Iterator[str]:
         )
     else:
         yield f"In the clear: withheld if it rests on fewer than {policy.min_cell} patients."
+        yield "In the clear too: the number of training patients, rounded down to 5."
     yield (
         "Besides these, the site sends its certificate, a public key, its min_cell, receipts, "
         "and a fixed code\nif it refuses or fails. No row, identifier or cell value is sent."

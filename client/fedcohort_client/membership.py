@@ -26,6 +26,7 @@ from fedcohort_core.secure_sum import Masks
 from fedcohort_core.vertical.sealing import Seal
 from fedcohort_core.vertical.study import VerticalStudy
 
+_COUNT_STEP = 5
 _NEW_RUN = (
     "If you agree to a new run, have the coordinator start one with another --out, and start the "
     "client with --new-run. By comparing the two runs, the coordinator may learn about the "
@@ -119,7 +120,9 @@ class Membership:
         public = secure_sum.public_key(private)
         if not (eligible := study.has_enough_cases(hospital.rows())):
             log.warning("%s has fewer cases than the study's min_cases.", hospital.kit.name)
-        return Greeting.sign(hospital.kit, hello, public, hospital.policy.min_cell, eligible)
+        patients = self._declared_patients() if eligible else 0
+        min_cell = hospital.policy.min_cell
+        return Greeting.sign(hospital.kit, hello, public, min_cell, eligible, patients)
 
     def accept(self, roster: Roster) -> None:
         hospital, engagement = self._hospital, self.engagement
@@ -136,11 +139,9 @@ class Membership:
                 f"This site answered for this study together with {', '.join(engagement.sites)}, "
                 f"but the coordinator now lists {', '.join(sites)}. {_NEW_RUN}",
             )
-        if others < hospital.policy.min_other_sites:
-            raise RefusedError(
-                Refusal.POLICY,
-                f"The run has {others} other sites, and this site's policy.toml sets "
-                f"min_other_sites = {hospital.policy.min_other_sites}.",
+        if not isinstance(hospital.study, VerticalStudy):
+            self._require_other_sites(
+                [own for own in roster.greetings if own.mask_key != keys[hospital.kit.name]]
             )
         if not others and not hospital.policy.allow_own_model:
             raise RefusedError(
@@ -218,6 +219,29 @@ class Membership:
         keys = {name: bytes.fromhex(key) for name, key in self.engagement.public_keys.items()}
         own = keys.pop(self._hospital.kit.name)
         return Seal(bytes.fromhex(self.engagement.private_key), own, *keys.values())
+
+    def _declared_patients(self) -> int:
+        """The training patients, rounded down. A private study sends no count without noise."""
+        hospital, rows = self._hospital, self._hospital.rows()
+        if hospital.study.noised or isinstance(hospital.study, VerticalStudy):
+            return 0
+        # A study of a saved model has no split, so there this counts every patient.
+        patients = rows.count_patients(~rows.test)
+        return patients - patients % _COUNT_STEP if patients >= hospital.policy.min_cell else 0
+
+    def _require_other_sites(self, others: list[Greeting]) -> None:
+        """A site with a handful of patients hides nobody's part of a sum, so it does not count."""
+        policy, noised = self._hospital.policy, self._hospital.study.noised
+        counted = sum(noised or other.patients >= policy.min_cell for other in others)
+        if counted < policy.min_other_sites:
+            size = "" if noised else f" with at least {policy.min_cell} training patients"
+            raise RefusedError(
+                Refusal.POLICY,
+                f"The run has {counted} other {'site' if counted == 1 else 'sites'}{size}, and "
+                f"this site's policy.toml sets min_other_sites = {policy.min_other_sites}. With "
+                "only one, that site could work out this site's part of every sum. Have the "
+                "investigator add a site, or lower min_other_sites if you accept that.",
+            )
 
     def _compare_patients(self) -> EarlierPatients:
         hospital = self._hospital

@@ -11,15 +11,17 @@ from fedcohort_core.study import Study
 from fedcohort_core.vertical.study import MAX_LABEL_EPSILON, VerticalStudy
 
 FILE = "policy.toml"
+MIN_OTHER_SITES = 2
 TEMPLATE = f"""\
 # This site's rules. They hold whatever a study or its coordinator asks.
 
 # Nothing that rests on fewer patients leaves in the clear. It can be raised, but not lowered.
 min_cell = {MIN_CELL}
 
-# The fewest other sites among whose numbers this site's must be hidden.
+# The fewest other sites among whose numbers this site's must be hidden. Only sites with at least
+# min_cell training patients count. A vertical study, which has two parties, is exempt.
 # With only one, that site could work out this site's part of every sum.
-min_other_sites = 1
+min_other_sites = {MIN_OTHER_SITES}
 
 # Whether to take part in methods that show the coordinator this site's own model or sums.
 allow_own_model = false
@@ -46,7 +48,11 @@ class Policy(Settings):
         ge=MIN_CELL,
         description="Fewest patients behind a clear value. The sites' largest governs totals.",
     )
-    min_other_sites: int = Field(1, ge=0, description="The fewest other sites to hide among.")
+    min_other_sites: int = Field(
+        MIN_OTHER_SITES,
+        ge=0,
+        description="The fewest other sites, each with min_cell training patients, to hide among.",
+    )
     allow_own_model: bool = Field(
         False, description="Join methods that show the coordinator this site's own model or sums."
     )

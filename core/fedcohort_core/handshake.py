@@ -1,4 +1,4 @@
-"""The messages that open and close a run. None depends on a patient.
+"""The messages that open and close a run. None holds a patient's value.
 
 The coordinator says `Hello`. Each site that holds the same study answers with a `Greeting`, which
 carries a fresh mask key under its kit's signature. The `Roster` shows all greetings to all sites.
@@ -27,30 +27,43 @@ class Hello(_Control):
 
 
 class Greeting(_Control):
-    """eligible: whether the site has the study's fewest cases."""
+    """
+    eligible: whether the site has the study's fewest cases.
+    patients: those among whom other sites can hide, rounded down. It is 0 if they are fewer than
+        `min_cell`, and in a private or a vertical study.
+    """
 
     certificate: str
     mask_key: str = Field(pattern="^[0-9a-f]{64}$")
     min_cell: int = Field(ge=1)
     eligible: bool
+    patients: int = Field(ge=0)
     signature: str
 
     @classmethod
     def sign(
-        cls, kit: Kit, hello: Hello, mask_key: bytes, min_cell: int, eligible: bool = True
+        cls,
+        kit: Kit,
+        hello: Hello,
+        mask_key: bytes,
+        min_cell: int,
+        eligible: bool = True,
+        patients: int = 0,
     ) -> Greeting:
+        statement = _statement(hello, mask_key.hex(), min_cell, eligible, patients)
         return cls(
             certificate=kit.certificate.decode(),
             mask_key=mask_key.hex(),
             min_cell=min_cell,
             eligible=eligible,
-            signature=kit.sign(_statement(hello, mask_key.hex(), min_cell, eligible)).hex(),
+            patients=patients,
+            signature=kit.sign(statement).hex(),
         )
 
     def verify(self, authority: bytes, hello: Hello) -> x509.Certificate:
         """The signer's certificate. Raises ValueError unless a site signed this for this run."""
         certificate = verify_certificate(self.certificate.encode(), authority, "site")
-        statement = _statement(hello, self.mask_key, self.min_cell, self.eligible)
+        statement = _statement(hello, self.mask_key, self.min_cell, self.eligible, self.patients)
         verify_signature(certificate, bytes.fromhex(self.signature), statement)
         return certificate
 

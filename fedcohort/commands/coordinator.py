@@ -49,6 +49,8 @@ def provision(
         print(kits.add(name))
     for name, request in requests.items():
         print(kits.sign(name, request))
+    if warning := kits.size_warning():
+        print(warning)
 
 
 def server(
