@@ -3,7 +3,7 @@
 import secrets
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
@@ -29,6 +29,7 @@ class Store:
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._db = connection
         self._facts: dict[str, str | None] | None = None
+        self._log_holds_forgotten = False
 
     @classmethod
     def open(cls, folder: Path) -> Self:
@@ -40,7 +41,10 @@ class Store:
         db.executescript(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;"
         )
-        return cls(db)._prepared(secrets.token_bytes(32))
+        store = cls(db)._prepared(secrets.token_bytes(32))
+        # The last client may have been killed between forgetting and emptying the log.
+        store._empty_log()
+        return store
 
     @classmethod
     def temporary(cls, secret: bytes) -> Self:
@@ -71,6 +75,8 @@ class Store:
         finally:
             self._facts = None
             self._db.rollback()
+        if self._log_holds_forgotten:
+            self._empty_log()
 
     def fact(self, key: str) -> str | None:
         known = {} if self._facts is None else self._facts
@@ -112,7 +118,14 @@ class Store:
         self._db.execute(query, [study, key, arrays.to_bytes(values)])
 
     def forget_memory(self, study: str) -> None:
-        self._db.execute("DELETE FROM memory WHERE study = ?", [study])
+        """Within a transaction, at whose end no byte of it remains in the store's files."""
+        if not self._db.execute("SELECT 1 FROM memory WHERE study = ?", [study]).fetchone():
+            return
+        # A page that another study's rows keep in use may hold stale copies of this study's.
+        others = self._db.execute("SELECT * FROM memory WHERE study != ?", [study]).fetchall()
+        self._db.execute("DELETE FROM memory")
+        self._db.executemany("INSERT INTO memory VALUES (?, ?, ?)", others)
+        self._log_holds_forgotten = True
 
     def patient_set(self, name: str) -> bytes:
         query = "SELECT hashes FROM patient_sets WHERE name = ?"
@@ -141,6 +154,20 @@ class Store:
             yield from audit.verified(rows, self.head)
         finally:
             self._db.rollback()
+
+    def _empty_log(self) -> None:
+        """Write the overwritten pages to the database, and cut its write-ahead log to nothing.
+
+        A reader or a full disk can prevent that. It is then tried again after each transaction,
+        without waiting, so that an open audit cannot hold up a run.
+        """
+        (patience,) = self._db.execute("PRAGMA busy_timeout").fetchone()
+        self._db.execute("PRAGMA busy_timeout = 0")
+        is_blocked = True
+        with suppress(sqlite3.OperationalError):
+            is_blocked, _, _ = self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+        self._db.execute(f"PRAGMA busy_timeout = {patience}")
+        self._log_holds_forgotten = bool(is_blocked)
 
     def _prepared(self, secret: bytes) -> Self:
         self._db.executescript(_SCHEMA)
