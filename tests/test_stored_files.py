@@ -21,6 +21,7 @@ from fedcohort_core import envelope
 from fedcohort_core.handshake import Hello
 from fedcohort_core.kit import Kit
 from fedcohort_core.refusals import Refusal
+from fedcohort_core.saved_model import SavedModel
 from fedcohort_core.study import Study
 from fedcohort_server import run_folder
 from fedcohort_server.deployment import deployed
@@ -86,6 +87,12 @@ def test_a_model_predicts_as_it_did(federation, model):
     np.testing.assert_allclose(risks, expected, rtol=0, atol=1e-9)
 
 
+@pytest.mark.parametrize("model", ["run/models/mlp", "private-run/models/m"])
+def test_a_model_has_the_study_that_made_it(federation, model):
+    made_by = Study.read((federation / model).parents[1] / "study.toml")
+    assert SavedModel.load(federation / model).study.digest == made_by.digest
+
+
 @needs_tenseal
 def test_the_shares_of_two_tables_predict_as_they_did(stored):
     folder = stored / "vertical-tables"
@@ -115,6 +122,12 @@ def test_the_report_of_a_run_is_rebuilt(stored, run):
     model = next(iter(json.loads(results)["models"].values()))
     area = model["metrics"]["federated"]["all"]["auroc"]["mean"]
     assert f"{area:.3f}" in (stored / run / "report.html").read_text()
+
+
+@pytest.mark.parametrize(("path", "digest"), read_json(STORED / "studies/digests.json").items())
+def test_a_study_is_rebuilt_from_its_canonical_form(path, digest):
+    table = json.loads(Study.read(STORED / path).canonical)
+    assert Study.from_canonical(table, path).digest == digest
 
 
 def test_the_kits_open(federation):

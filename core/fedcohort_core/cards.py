@@ -35,6 +35,6 @@ def reading(card: Path) -> Iterator[tuple[dict[str, Any], Study, Arrays]]:
         if facts["format"] != FORMAT:
             raise ValueError(f"it has format {facts['format']}, and this release reads {FORMAT}")
         tensors = arrays.from_bytes(card.with_name(WEIGHTS).read_bytes())
-        yield facts, Study.from_table(facts["study"], card.name), tensors
+        yield facts, Study.from_canonical(facts["study"], card.name), tensors
     except (ValueError, KeyError, TypeError, OSError, SafetensorError) as error:
         raise InputError(f"The model in {card.parent} cannot be read: {error}.") from None

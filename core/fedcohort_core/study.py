@@ -212,6 +212,19 @@ class Study(Settings):
             table = {**expansion.dictionary(cohort), **table, "cohort": spelt_out}
         return super().from_table(table, source)
 
+    @classmethod
+    def from_canonical(cls, table: Mapping[str, Any], source: str) -> Self:
+        """The study whose `canonical` form is this table.
+
+        That form omits a network's strategy when it is "fedavg", whereas a private study file
+        that omits it means another.
+        """
+        models = {
+            name: {"strategy": "fedavg", **model} if model["type"] == "mlp" else model
+            for name, model in dict(table["models"]).items()
+        }
+        return cls.from_table({**table, "models": models} if "privacy" in table else table, source)
+
     def has_enough_cases(self, rows: Rows) -> bool:
         return not self.cohort or int(np.count_nonzero(rows.outcome)) >= self.cohort.min_cases
 
