@@ -13,6 +13,7 @@ from fedcohort_core import arrays, envelope
 from fedcohort_core.refusals import RefusedError
 from fedcohort_core.requests.vertical import Overlap
 from fedcohort_core.stages import Stage
+from fedcohort_core.vertical import products
 from fedcohort_strategies.vertical import assessment, parts
 from fedcohort_strategies.vertical import holder as holding
 from fedcohort_strategies.vertical.layer import PartnerLayer
@@ -32,41 +33,84 @@ def attacks(gradients, labels):
     return np.mean(found, axis=0)
 
 
-def watched(table, data, monkeypatch):
-    """For each step: what the partner heard, what it could read, and the saved member's labels."""
-    holder, partner = vertical.parties(table, data)
-    heard, read, backward = [], [], PartnerLayer.backward
+def opened(key, letter, shape, components):
+    """The holder's step, [replicate, slot, unit], if the partner's key can read it."""
+    step = arrays.under("step", letter)
+    if isinstance(key, products.Clear):
+        return step["right"]
+    vectors = products._unpacked(key._context, step)
+    if not key._context.has_secret_key():
+        with pytest.raises(ValueError, match="secret"):
+            vectors[0].decrypt()
+        return None
+    replicates, slots, units = shape
+    tiling = products.Tiling.best(components, slots, replicates * units)
+    tiles = np.reshape(
+        [vector.decrypt() for vector in vectors], (-1, tiling.rows, replicates, units)
+    )
+    return tiles[:slots, 0].transpose(1, 0, 2)
 
-    def spy(self, *given, **options):
+
+def watched(table, data, monkeypatch):
+    """For each step: the saved member's gradients if the partner can read any, and its labels."""
+    holder, partner = vertical.parties(table, data)
+    model, read, backward = holder.study.models["m"], [], PartnerLayer.backward
+
+    def spy(self, components, *given, **options):
         while not self._line.inbox:
             yield
-        heard.append(self._line.inbox[0])
-        read.append((yield from backward(self, *given, **options)))
-        return read[-1]
+        replicates, slots, count = components.shape
+        step = opened(self._key, self._line.inbox[0], (replicates, slots, model.width), count)
+        feedback = yield from backward(self, components, *given, **options)
+        read.append(step if feedback is None else feedback)
+        return feedback
 
-    monkeypatch.setattr(PartnerLayer, "backward", spy)
-    vertical.talk(holder, partner)
-    model, key = holder.study.models["m"], holder.memory["common"]["key"]
+    with monkeypatch.context() as patch:
+        patch.setattr(PartnerLayer, "backward", spy)
+        vertical.talk(holder, partner)
+    key = holder.memory["common"]["key"]
     plan = Schedule.of(model, [0] if model.train_encoder else [1, 0], holder.memory["drawn"])
     outcome = holder.rows.outcome[key >= 0][key[key >= 0].argsort()]
     keys = [own[-1][own[-1] >= 0] for e in range(plan.epochs) for own in plan.batches(e)]
-    return heard[-len(keys) :], read[-len(keys) :], [outcome[own] for own in keys]
+    gradients = [
+        None if step is None else step[-1, : len(own)]
+        for step, own in zip(read[-len(keys) :], keys, strict=True)
+    ]
+    return gradients, [outcome[own] for own in keys]
 
 
-def test_the_known_attacks_fail_by_default_and_succeed_end_to_end(scans, monkeypatch):
-    heard, read, labels = watched(*vertical.with_scans(scans, epochs=10), monkeypatch)
-    assert read == [None] * len(read)
-    raw = (np.concatenate(list(letter.values()))[1000:] - 127.5 for letter in heard)
-    slices = [own[: len(y) * 1000].reshape(len(y), -1) for own, y in zip(raw, labels, strict=True)]
-    protected = attacks(slices, labels)
-    _, read, labels = watched(
-        *vertical.with_scans(scans, train_encoder=True, epochs=5), monkeypatch
-    )
-    exposed = attacks([own[0, : len(y)] for own, y in zip(read, labels, strict=True)], labels)
-    print("norm and direction: by default", protected, "end to end", exposed)
-    # Ciphertexts cannot be seeded; this is six standard errors.
-    assert np.abs(protected - 0.5).max() < 0.13
-    assert (exposed > [0.65, 0.95]).all()
+def without_encryption(monkeypatch):
+    monkeypatch.setattr(parts, "SecretKey", products.Clear)
+    monkeypatch.setattr(parts, "PublicKey", lambda _: products.Clear())
+
+
+def with_the_secret_key_sent(monkeypatch):
+    def whole_key(self):
+        data = self._context.serialize(save_secret_key=True, save_galois_keys=False)
+        return {"key": np.frombuffer(data, np.uint8)}
+
+    monkeypatch.setattr(products.SecretKey, "public", whole_key)
+
+
+def test_by_default_the_partner_can_read_no_gradient_to_attack(scans, monkeypatch):
+    gradients, _ = watched(*vertical.with_scans(scans, epochs=5), monkeypatch)
+    assert len(gradients) >= 6
+    assert all(own is None for own in gradients)
+
+
+@pytest.mark.parametrize("weaken", [without_encryption, with_the_secret_key_sent])
+def test_the_known_attacks_succeed_on_the_same_letters_once_readable(scans, monkeypatch, weaken):
+    weaken(monkeypatch)
+    areas = attacks(*watched(*vertical.with_scans(scans, epochs=5), monkeypatch))
+    print("norm and direction,", weaken.__name__, areas)
+    assert (areas > [0.65, 0.95]).all()
+
+
+def test_the_known_attacks_succeed_end_to_end(scans, monkeypatch):
+    study = vertical.with_scans(scans, train_encoder=True, epochs=5)
+    areas = attacks(*watched(*study, monkeypatch))
+    print("norm and direction, end to end", areas)
+    assert (areas > [0.65, 0.95]).all()
 
 
 def test_other_labels_change_nothing_that_the_partner_can_read():
