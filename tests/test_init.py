@@ -60,7 +60,7 @@ def test_nothing_rare_or_identifying_is_copied_and_each_omission_is_named(tmp_pa
     assert table["outcome"] == {"column": "died", "positive": ["Dead"], "negative": ["Alive"]}
     features = table["features"]
     assert list(features) == ["age", "lab", "ward", "crp", "smoker", "stage", 'odd "name"\t# [x]']
-    assert features["age"]["range"] == [0, 130]
+    assert features["age"]["range"] == [0, 140]
     assert (features["stage"]["levels"], len(features["smoker"]["levels"])) == ([1, 2, 3], 2)
     assert features["crp"]["type"] == "number"
     assert not [word for word in ("leprosy", "103", "MRN", "Person", "2020") if word in found.text]
@@ -74,6 +74,56 @@ def test_nothing_rare_or_identifying_is_copied_and_each_omission_is_named(tmp_pa
     }
     for name, reason in reasons.items():
         assert any(name in note and reason in note for note in found.notes), name
+
+
+@pytest.mark.parametrize(
+    ("column", "rare", "positive"),
+    [
+        ("grade", 3, None),
+        ("grade", -1, None),
+        ("grade", 3, ["1", "2"]),
+        ("ward", "leprosy", None),
+        ("stage", 9, None),
+        ("age", -999, None),
+        ("age", "<18", None),
+    ],
+)
+def test_the_draft_is_the_same_with_a_rare_value_as_with_an_empty_cell(
+    tmp_path, column, rare, positive
+):
+    rng = np.random.default_rng(0)
+    frame = synthetic.patients(400, 0).assign(
+        grade=rng.integers(3, size=400), stage=rng.integers(1, 4, size=400)
+    )
+    drafts = []
+    for cell in (rare, None):
+        cells = frame[column].astype(object).mask(frame.index == 7, cell)
+        drafts.append(
+            drafted(tmp_path, frame.assign(**{column: cells}), "grade", positive=positive)
+        )
+    (_, with_rare), (_, with_gap) = drafts
+    assert with_rare.text == with_gap.text
+    assert any("rare" in note for note in with_rare.notes)
+
+
+def test_one_patients_extreme_moves_no_end_of_a_range(tmp_path):
+    frame = synthetic.patients(400, 0)
+    tables = [
+        drafted(tmp_path, frame.assign(age=frame.age.mask(frame.index == 7, age)), "died")[0]
+        for age in (100, 250, 5000)
+    ]
+    assert [table["features"]["age"]["range"] for table in tables] == [[0, 130]] * 3
+
+
+def test_a_positive_value_is_written_as_typed_whether_rare_or_absent(tmp_path):
+    frame = synthetic.patients(400, 0)
+    with_rare, without = (
+        drafted(tmp_path, own, "died", positive=["1", "2"])[1]
+        for own in (frame.assign(died=frame.died.mask(frame.index == 7, 2)), frame)
+    )
+    assert with_rare.text == without.text
+    assert "positive = [1, 2]" in without.text
+    assert any("Check the spelling" in note for note in without.notes)
 
 
 def test_a_level_of_one_patient_with_many_rows_is_rare(tmp_path):

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fedcohort.drafting.column import MISSING, Column
+from fedcohort.drafting.column import MISSING, Column, as_written
 from fedcohort.drafting.guesses import choose_identifier, entry_of, objection
 from fedcohort_client.sources import read_rows
 from fedcohort_client.tables import read_table
@@ -41,14 +41,18 @@ _CERTAIN, _SAMPLE = 0.98, 100_000
 
 @dataclass
 class Draft:
-    """notes: for the investigator, each of which is also a comment in the text."""
+    """notes: for the investigator. Each is also a comment, unless it tells of a rare value."""
 
     lines: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
     def note(self, name: str, text: str) -> None:
-        self.notes.append(f"{_toml(name)} {text}.")
+        self.confide(name, text)
         self.lines.append(f"# {self.notes[-1]}")
+
+    def confide(self, name: str, text: str) -> None:
+        """Tell the investigator something that the shared file must not show."""
+        self.notes.append(f"{_toml(name)} {text}.")
 
     @property
     def text(self) -> str:
@@ -112,23 +116,16 @@ def _identify(found: Draft, chosen: Column, columns: Iterable[Column]) -> None:
 def _outcome(found: Draft, column: Column, positive: list[str] | None) -> Array:
     """[row]: the class, or -1."""
     (levels, codes), name = column.levels, column.name
+    common = [level for level, n in zip(levels, column.patients, strict=True) if n >= MIN_CELL]
     if len(levels) > MAX_CLASSES:
         raise InputError(
-            f'"{name}" has {len(levels):,} values. An outcome has 2 to {MAX_CLASSES} classes; '
+            f'"{name}" has over {MAX_CLASSES} values. An outcome has 2 to {MAX_CLASSES} classes; '
             "numbers and times to an event are out of scope."
         )
-    common = [level for level, n in zip(levels, column.patients, strict=True) if n >= MIN_CELL]
-    groups, graded = [[level] for level in common], column.is_numeric and column.is_whole
+    groups = [[level] for level in common]
     if positive:
-        if absent := [own for own in positive if spelling(own) not in map(spelling, levels)]:
-            raise InputError(
-                f'No row has "{absent[0]}" in "{name}". Its values include {_toml(common)}.'
-            )
-        yes = [level for level in levels if spelling(level) in map(spelling, positive)]
+        yes = _as_listed(found, name, positive, common)
         groups = [[level for level in common if level not in yes], yes]
-    elif graded and 2 != len(common) < len(levels) == np.ptp(column.values) + 1:
-        lowest, highest = int(column.values[0]), int(column.values[-1])
-        groups = [[lowest], list(range(lowest + 1, highest + 1))]
     elif column.is_numeric:
         groups.sort(key=lambda group: str(spelling(group[0])).zfill(20))
     else:
@@ -137,16 +134,31 @@ def _outcome(found: Draft, column: Column, positive: list[str] | None) -> Array:
     classes = np.array([*(place.get(spelling(level), -1) for level in levels), -1])[codes]
     sizes = [column.count(classes == at) for at in range(len(groups))]
     if len(groups) < 2 or min(sizes) < MIN_CELL:
-        raise InputError(f'"{name}" needs two classes of at least {MIN_CELL} patients each.')
+        raise InputError(
+            f'"{name}" needs two classes of at least {MIN_CELL} patients each. Its common values '
+            f"are {_toml(common)}, and --positive can join rarer ones into one class."
+        )
     entry = {"column": name, "classes": [value for group in groups for value in group]}
     if len(groups) == 2:
         entry = {"column": name, "positive": groups[1], "negative": groups[0]}
         found.note(name, f"counts {_toml(groups[1])} as positive; --positive can choose others")
     if (classes < 0).any():
         entry["unknown"] = "drop"
-        found.note(name, "is missing or rare in some rows, which are dropped")
+        found.note(name, "may be empty or have a value not listed here. Such rows are dropped")
+    if rare := int(np.sum((classes < 0) & (codes >= 0))):
+        found.confide(name, f"has a rare value in {rare:,} of those rows. --positive can keep it")
     found.lines.append(f"outcome = {_toml(entry)}")
     return classes
+
+
+def _as_listed(found: Draft, name: str, typed: list[str], common: list[Any]) -> list[Any]:
+    """The values that the user typed. Whether one is rare or absent makes no difference."""
+    spelt = {spelling(level): level for level in common}
+    if uncommon := [own for own in typed if spelling(own) not in spelt]:
+        found.confide(name, f"has {_toml(uncommon)} in few rows or none. Check the spelling")
+    return list(
+        {spelling(own): spelt.get(spelling(own), as_written(own)) for own in typed}.values()
+    )
 
 
 def _feature(found: Draft, column: Column, classes: Array) -> bool:
@@ -167,14 +179,28 @@ def _feature(found: Draft, column: Column, classes: Array) -> bool:
         fate = "is left out: it" if area >= _CERTAIN else "may have to go: it"
         found.note(column.name, f"{fate} alone nearly gives the outcome away (AUROC {area:.2f})")
     if "invalid" in entry:
-        cells = "rare levels" if "levels" in entry else "text among its numbers, such as a limit"
         found.note(
-            column.name, f"has {cells}. Those cells count as missing, unless they are mapped"
+            column.name, "counts a cell as missing if it is empty or does not fit this entry"
         )
+        if unfit := int(np.sum(_is_filled(column, entry) & np.isnan(values))):
+            found.confide(
+                column.name,
+                f"has a rare level, an extreme or text in {unfit:,} of its cells. To keep those, "
+                "map them or widen its entry",
+            )
     if "missing" in entry:
         found.note(column.name, f"has the codes {_toml(entry['missing'])}, taken to mean missing")
     found.lines.append("# " * (area >= _CERTAIN) + f"{_toml(column.name)} = {_toml(entry)}")
     return area < _CERTAIN
+
+
+def _is_filled(column: Column, entry: dict[str, Any]) -> Array:
+    """[row]: whether the cell is neither empty nor a listed code for a missing value."""
+    if "levels" in entry:
+        return column.levels[1] >= 0
+    cells = column.numbers.values
+    is_gap = np.isnan(cells) | np.isin(cells, entry.get("missing", []))
+    return np.asarray(column.numbers.wordy | ~is_gap)
 
 
 def _toml(value: Any) -> str:

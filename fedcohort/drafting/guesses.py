@@ -2,6 +2,7 @@
 
 import math
 import re
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,9 @@ from fedcohort_core.arrays import Array
 from fedcohort_core.site import MIN_CELL
 
 _MOST_CODES, _FEW = 6, 10
+# A range reaches this many standard deviations from the median.
+_DEVIATIONS = 6
+_CONSTANT = "it is empty, or nearly constant"
 _SENTINELS = -9999, -999, -99, -9, -1, 99, 999, 9999, 99999
 # Each is matched against a whole name, as its words in lower case.
 _SERIAL = "(id|no|nr|num|number|code|key)"
@@ -70,36 +74,55 @@ def objection(column: Column) -> str | None:
 
 
 def entry_of(column: Column) -> tuple[dict[str, Any], Array] | str:
-    """Its entry in [features] and [row] its values; or why it has none."""
-    own = column.table.mapping.of(column.name)
-    if column.is_numeric and column.kinds > 1 and (column.kinds > _MOST_CODES or own.converts):
+    """Its entry in [features] and [row] its values; or why it has none.
+
+    A rare value leaves the same trace in the entry as an empty cell, so none is seen to exist.
+    """
+    if column.is_numeric and (
+        column.table.mapping.of(column.name).converts or not _is_coded(column)
+    ):
         return _number(column)
     (levels, codes), common = column.levels, column.patients >= MIN_CELL
-    if column.is_numeric and column.kinds > 2 and not (column.is_whole and common.all()):
-        return _number(column)
     if len(levels) > _FEW and all(re.match(r"-?[\d.,]+ ?\D+$", str(level)) for level in levels):
         return "its cells have a unit or a sign such as % after each number"
     kept = np.append(common, False)[codes]
     if common.sum() > MOST_LEVELS or kept.sum() < np.sum(codes >= 0) / 2:
         return "it has too many different values"
     if common.sum() < 2:
-        return "it is empty, or nearly constant"
+        return _CONSTANT
     listed = [level for level, is_common in zip(levels, common, strict=True) if is_common]
     if not any(isinstance(level, str) for level in listed):
         listed.sort()
     entry = {"type": "category", "levels": listed}
-    return entry | ({} if common.all() else {"invalid": "missing"}), np.where(kept, codes, np.nan)
+    return entry | ({} if kept.all() else {"invalid": "missing"}), np.where(kept, codes, np.nan)
+
+
+def _is_coded(column: Column) -> bool:
+    """Whether a numeric column holds a few common codes, apart from a handful of patients."""
+    if column.kinds >= _MOST_CODES + MIN_CELL:
+        return False
+    (levels, codes), common = column.levels, column.patients >= MIN_CELL
+    listed = [level for level, is_common in zip(levels, common, strict=True) if is_common]
+    has_fractions = any(isinstance(level, float) for level in listed)
+    others = column.count(np.append(~common, False)[codes])
+    return others < MIN_CELL and len(listed) <= (2 if has_fractions else _MOST_CODES)
 
 
 def _number(column: Column) -> tuple[dict[str, Any], Array] | str:
-    own, codes = column.table.mapping.of(column.name), _sentinels(column.values)
-    values = np.where(np.isin(column.numbers.values, codes), np.nan, column.numbers.values)
-    values = values * own.multiply + own.add
-    if column.count(known := ~np.isnan(values)) < MIN_CELL:
+    own, cells = column.table.mapping.of(column.name), column.numbers.values
+    codes = _sentinels(column.values)
+    values = np.where(np.isin(cells, codes), np.nan, cells) * own.multiply + own.add
+    if column.count(known := ~np.isnan(values)) <= 2 * MIN_CELL:
         return "too few patients have it"
-    entry: dict[str, Any] = {"type": "number", "range": _widened(values[known])}
-    entry |= {"missing": codes} if codes else {}
-    return entry | ({"invalid": "missing"} if column.numbers.wordy.any() else {}), values
+    if (ends := _range(values[known], column.patient[known])) is None:
+        return _CONSTANT
+    entry: dict[str, Any] = {"type": "number", "range": ends}
+    if common_codes := [code for code in codes if column.count(cells == code) >= MIN_CELL]:
+        entry["missing"] = common_codes
+    values[(values < ends[0]) | (values > ends[1])] = np.nan
+    if (np.isnan(values) & ~np.isin(cells, common_codes)).any():
+        entry["invalid"] = "missing"
+    return entry, values
 
 
 def _sentinels(values: Array) -> list[int]:
@@ -111,10 +134,24 @@ def _sentinels(values: Array) -> list[int]:
     return [code for code in _SENTINELS if code in values and not low <= code <= high]
 
 
-def _widened(values: Array) -> list[float]:
-    """Round numbers well outside the data: other sites have other extremes, and none is copied."""
-    low, high = float(values.min()), float(values.max())
-    step, margin = 10.0 ** math.floor(math.log10((high - low) / 2)), (high - low) / 4
-    ends = math.floor((low - margin) / step) * step, math.ceil((high + margin) / step) * step
-    lowest = max(ends[0], 0) if low >= 0 else ends[0]
-    return [as_written(f"{end:.12g}") for end in (lowest, ends[1])]
+def _range(values: Array, patient: Array) -> list[float] | None:
+    """Round numbers well outside the data, or None if nearly all patients have one value.
+
+    The ends are extrapolated from the tenth highest and the tenth lowest patient, as if the values
+    were normal on either side of the median. So no rarer extreme can move them.
+    """
+    lowest, highest = np.full((2, patient.max() + 1), [[np.inf], [-np.inf]])
+    np.minimum.at(lowest, patient, values)
+    np.maximum.at(highest, patient, values)
+    low = float(np.partition(lowest, MIN_CELL - 1)[MIN_CELL - 1])
+    high = float(np.partition(highest, -MIN_CELL)[-MIN_CELL])
+    if low >= high:
+        return None
+    median, half = float(np.clip(np.median(values), low, high)), (high - low) / 2
+    stretch = _DEVIATIONS / NormalDist().inv_cdf(1 - MIN_CELL / np.isfinite(lowest).sum())
+    below, above = stretch * max(median - low, half), stretch * max(high - median, half)
+    step = 10.0 ** math.floor(math.log10((below + above) / 4))
+    ends = math.floor((median - below) / step) * step, math.ceil((median + above) / step) * step
+    return [
+        as_written(f"{end:.12g}") for end in (max(ends[0], 0) if low >= 0 else ends[0], ends[1])
+    ]
