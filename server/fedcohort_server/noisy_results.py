@@ -15,7 +15,6 @@ from fedcohort_server.results import whole
 from fedcohort_server.table_results import level_names
 from fedcohort_strategies.private.census import NoisyCells
 from fedcohort_strategies.private.evaluate import Bands
-from fedcohort_strategies.ranks import midranks
 from fedcohort_strategies.table_one import variables
 
 FROM_COUNTS = (
@@ -102,7 +101,8 @@ def _tallies(counts: Array, lows: Array, thresholds: Array) -> Arrays:
         "false_alarms": alarms,
         "benefit": hits - alarms * odds,
         "benefit_squares": (hits + alarms * odds**2) / metrics.MAX_LOGIT**2,
-        "rank_sum": (midranks(rows) * positives).sum(axis=-1),
+        "pairs": positives.sum(axis=-1) * negatives.sum(axis=-1),
+        "ordered_pairs": (positives * (negatives.cumsum(axis=-1) - negatives / 2)).sum(axis=-1),
         "precision_sum": (precision * positives).sum(axis=-1),
     }
 
