@@ -1,11 +1,13 @@
 """What a site forgets leaves no byte in its store's files."""
 
 import signal
+import sqlite3
 import subprocess
 import sys
 from contextlib import closing
 
 import numpy as np
+import pytest
 
 from bench import Bench
 from fedcohort_client.store import Store
@@ -78,3 +80,14 @@ def test_a_restart_finishes_what_a_kill_interrupted(tmp_path):
     assert holds_a_score(tmp_path)
     with closing(Store.open(tmp_path)):
         assert not holds_a_score(tmp_path)
+
+
+def test_a_site_remembers_more_than_one_sqlite_value_holds():
+    store = Store.temporary(b"secret")
+    store._db.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, 10_000)
+    for key, size in [("scores.1", 9_000), ("scores.10", 7), ("scores.1", 5_000)]:
+        store.remember("study", key, {"logits": np.arange(size)})
+    np.testing.assert_array_equal(store.recall("study", "scores.1")["logits"], np.arange(5_000))
+    np.testing.assert_array_equal(store.recall("study", "scores.10")["logits"], np.arange(7))
+    with pytest.raises(KeyError):
+        store.recall("study", "scores")

@@ -23,6 +23,8 @@ CREATE TABLE IF NOT EXISTS answered (
 CREATE TABLE IF NOT EXISTS memory (study TEXT, key TEXT, arrays BLOB, PRIMARY KEY (study, key));
 CREATE TABLE IF NOT EXISTS patient_sets (name TEXT PRIMARY KEY, hashes BLOB);
 """
+# A piece of a remembered value has that value's key, a tab and its place.
+_PIECES = "study = ?1 AND key BETWEEN ?2 || char(9) AND ?2 || char(10)"
 
 
 class Store:
@@ -108,14 +110,21 @@ class Store:
         self._db.execute("DELETE FROM answered WHERE study = ?", [study])
 
     def recall(self, study: str, key: str) -> Arrays:
-        query = "SELECT arrays FROM memory WHERE study = ? AND key = ?"
-        if (row := self._db.execute(query, [study, key]).fetchone()) is None:
+        query = f"SELECT arrays FROM memory WHERE {_PIECES} ORDER BY key"
+        if not (pieces := self._db.execute(query, [study, key]).fetchall()):
             raise KeyError(key)
-        return arrays.from_bytes(row[0])
+        return arrays.from_bytes(b"".join(piece for (piece,) in pieces))
 
     def remember(self, study: str, key: str, values: Arrays) -> None:
-        query = "REPLACE INTO memory VALUES (?, ?, ?)"
-        self._db.execute(query, [study, key, arrays.to_bytes(values)])
+        """In pieces, since one SQLite value holds only a gigabyte."""
+        self._db.execute(f"DELETE FROM memory WHERE {_PIECES}", [study, key])
+        data = memoryview(arrays.to_bytes(values))
+        size = self._db.getlimit(sqlite3.SQLITE_LIMIT_LENGTH) // 8
+        pieces = (
+            (study, f"{key}\t{start:020}", data[start : start + size])
+            for start in range(0, len(data), size)
+        )
+        self._db.executemany("INSERT INTO memory VALUES (?, ?, ?)", pieces)
 
     def forget_memory(self, study: str) -> None:
         """Within a transaction, at whose end no byte of it remains in the store's files."""
