@@ -1,7 +1,12 @@
+import json
+from contextlib import suppress
+
 import pytest
 
 import synthetic
+from bench import Bench
 from fedcohort import InputError, examples
+from fedcohort_core.model_settings import Mlp
 from fedcohort_core.study import Study
 from synthetic import number
 
@@ -47,3 +52,26 @@ def test_the_digest_follows_meaning_not_layout():
 def test_terms_skip_each_reference_level():
     study = synthetic.parse(synthetic.study(features={"x": number()}))
     assert study.encoding.terms == ["age", "lab", "ward=surgical", "ward=icu", "x"]
+
+
+@pytest.mark.parametrize("strategy", ["fedavg", "fedprox", "scaffold", "fedma"])
+def test_studies_with_one_digest_train_one_model(strategy):
+    """Each default is restated in turn. Where that changes the training, so must the digest."""
+    model = {"type": "mlp", "hidden": [3], "strategy": strategy, "rounds": 1}
+
+    def trained(settings):
+        bench = Bench(
+            synthetic.study({"m": settings}, repeats=1), synthetic.hospitals((60, 50, 40))
+        )
+        assert (
+            Study.from_canonical(json.loads(bench.study.canonical), "a").digest
+            == bench.study.digest
+        )
+        return bench.study.digest, bench.train()[1].tobytes()
+
+    digest, weights = trained(model)
+    defaults = Mlp(type="mlp").model_dump(exclude_none=True)
+    for key in sorted(defaults.keys() - model.keys()):
+        with suppress(InputError):
+            restated_digest, restated_weights = trained(model | {key: defaults[key]})
+            assert (restated_digest == digest) == (restated_weights == weights), key

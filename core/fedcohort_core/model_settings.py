@@ -1,8 +1,8 @@
 """The [models.NAME] tables of a study."""
 
-from typing import Annotated, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import Field, model_validator
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from fedcohort_core.settings import Settings
 
@@ -42,7 +42,10 @@ class Training(Settings):
         None, ge=1, le=100_000, description="Run in full if set; else until converged, at most 300."
     )
     local_epochs: int = Field(
-        1, ge=1, le=1_000, description="Passes over a site's rows in a round."
+        1,
+        ge=1,
+        le=1_000,
+        description="Passes over a site's rows in a round. FedMA chooses them unless given.",
     )
     batch_size: int | None = Field(
         None, ge=1, description="Rows in a step; by default, by the data's size."
@@ -83,6 +86,11 @@ class Training(Settings):
     saved: str | None = Field(
         None, description="A saved model's folder at the coordinator, to test with no training."
     )
+
+    @property
+    def states_epochs(self) -> bool:
+        """Whether the study gives `local_epochs`. If it doesn't, FedMA chooses them."""
+        return "local_epochs" in self.model_fields_set
 
     @property
     def screens(self) -> bool:
@@ -145,6 +153,14 @@ class Mlp(Training):
         """The hidden layers as they are laid out: FedMA's have room to grow."""
         growth = self.matching.growth if self.strategy == "fedma" else 1
         return [int(width * growth) for width in self.hidden]
+
+    @model_serializer(mode="wrap")
+    def _with_stated_epochs(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """To FedMA, `local_epochs = 1` is no restated default, so the study's digest keeps it."""
+        table: dict[str, Any] = serialise(self)
+        if self.strategy == "fedma" and self.states_epochs:
+            table["local_epochs"] = self.local_epochs
+        return table
 
 
 Model = Logistic | Mlp

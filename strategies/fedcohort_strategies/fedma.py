@@ -133,7 +133,7 @@ class FedMa(Trainer[Matched]):
         return match(sites, prior, self.model.matching, cap, draw)
 
     def _epochs(self, scaling: Scaling) -> int:
-        if "local_epochs" in self.model.model_fields_set:
+        if self.model.states_epochs:
             return self.model.local_epochs
         return math.ceil(_LOCAL_STEPS / usual_steps(scaling.rows[0]))
 
