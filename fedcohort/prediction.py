@@ -1,5 +1,6 @@
 """Using a saved model. It needs neither torch nor Flower."""
 
+import logging
 import os
 from abc import ABC, abstractmethod
 from pathlib import Path
@@ -14,7 +15,7 @@ from fedcohort_client.tables.mapping import Given, read_mapping
 from fedcohort_client.tables.table import Table
 from fedcohort_core.arrays import Array
 from fedcohort_core.errors import InputError
-from fedcohort_core.saved_model import SavedModel
+from fedcohort_core.saved_model import MISIMPUTES, SavedModel
 from fedcohort_core.study import Study
 
 
@@ -26,7 +27,10 @@ class Classifier(ABC):
 
     def __init__(self, study: Study, name: str, features: list[str]) -> None:
         self._title = f"{name!r} of study {study.name!r}"
-        self.classes_ = np.array(list(study.outcome.classes) if study.outcome.classes else [0, 1])
+        classes = np.array(list(study.outcome.classes) if study.outcome.classes else [0, 1])
+        # scikit-learn's scorers take the columns of `predict_proba` to be in sorted order.
+        self._sorted = np.argsort(classes)
+        self.classes_ = classes[self._sorted]
         self.feature_names_in_ = np.array(features, dtype=object)
         self.n_features_in_ = len(features)
 
@@ -34,14 +38,15 @@ class Classifier(ABC):
         return f"<fedcohort model {self._title}>"
 
     def risk(self, data: Any) -> Array:
-        """[row]: the risk of the positive class; or [row, class] if there are more than two."""
+        """[row]: the risk of the positive class; or [row, class], in the study's order."""
         risks = self._risks(data)
         return risks[:, 0] if risks.shape[1] == 1 else risks
 
     def predict_proba(self, data: Any) -> Array:
-        """[row, class]"""
+        """[row, class], in the order of `classes_`, which is sorted."""
         risk = self.risk(data)
-        return np.column_stack([1 - risk, risk]) if risk.ndim == 1 else risk
+        by_class = np.column_stack([1 - risk, risk]) if risk.ndim == 1 else risk
+        return by_class[:, self._sorted]
 
     def predict(self, data: Any) -> Array:
         """[row]: the likeliest of `classes_`."""
@@ -102,6 +107,8 @@ class Model(Classifier):
         """The graph takes the study's spellings and units, whatever the mapping."""
         from fedcohort_core import files, onnx_model
 
+        if self._saved.may_misimpute:
+            logging.getLogger("fedcohort").warning(MISIMPUTES)
         files.create(Path(path), onnx_model.to_onnx(self._saved))
 
     def _risks(self, data: Any) -> Array:
@@ -120,6 +127,10 @@ class Model(Classifier):
         converter = Converter(self._saved.study, table)
         values = converter.values()
         converter.raise_problems()
+        if rows := self._saved.count_misimputed(values):
+            logging.getLogger("fedcohort").warning(
+                "%s Rows with such a gap: %s of %s.", MISIMPUTES, f"{rows:,}", f"{len(values):,}"
+            )
         return self._saved.risk(values)
 
 

@@ -96,6 +96,26 @@ def design(table, frame):
     return pd.DataFrame(columns)
 
 
+def harrell(column, knots):
+    """The non-linear terms of a restricted cubic spline, by the formula in the report."""
+    first, penultimate, last = knots[0], knots[-2], knots[-1]
+
+    def cube(knot):
+        return (column - knot).clip(lower=0) ** 3
+
+    terms = {}
+    for index, knot in enumerate(knots[:-2], start=1):
+        tail = cube(last) * (penultimate - knot) - cube(penultimate) * (last - knot)
+        term = cube(knot) + tail / (last - penultimate)
+        terms[column.name + "'" * index] = term / (last - first) ** 2
+    return pd.DataFrame(terms)
+
+
+def covered(results, sites):
+    """The pooled rows of the sites that are in the results on all rows."""
+    return pool({n: f for n, f in sites.items() if n not in results["sites_left_out_of_all"]})
+
+
 def standardised(terms, training=slice(None)):
     """Imputed and scaled by the training rows; indicators stay 0/1."""
     terms = terms.fillna(terms[training].mean())

@@ -132,3 +132,22 @@ def test_a_private_model_can_be_validated(tmp_path):
     assert metric(run(tmp_path / "study.toml", sites).results, "log_loss") == pytest.approx(
         expected
     )
+
+
+@pytest.mark.parametrize("classes", [["survived", "died"], [1, 0], ["ward", "home", "died"]])
+def test_scorers_are_right_however_the_classes_are_ordered(classes):
+    sites = {
+        name: frame.assign(died=np.array(classes)[(frame.died + (frame.age > 70)) % len(classes)])
+        for name, frame in hospitals().items()
+    }
+    table = study(repeats=1) | {"outcome": {"column": "died", "classes": classes}}
+    model, frame = run(table, sites).models["m"], pool(sites)
+    risk, outcome = model.risk(frame), frame.died.map(classes.index)
+    scorer = get_scorer("roc_auc_ovr" if classes[2:] else "roc_auc")
+    assert scorer(model, frame, frame.died) == pytest.approx(
+        roc_auc_score(outcome, risk, multi_class="ovr")
+    )
+    assert get_scorer("neg_log_loss")(model, frame, frame.died) == pytest.approx(
+        -log_loss(outcome, risk)
+    )
+    assert model.score(frame, frame.died) > 0.5

@@ -11,7 +11,18 @@ import synthetic
 from bench import Bench
 from fedcohort_client.sources import read_rows
 from fedcohort_core.neighbours import Neighbours
-from synthetic import FIXED, design, hospitals, metric, number, pool, run, standardised, study
+from synthetic import (
+    FIXED,
+    design,
+    harrell,
+    hospitals,
+    metric,
+    number,
+    pool,
+    run,
+    standardised,
+    study,
+)
 
 PLAIN = {"m": {"type": "logistic", "l2": 0}}
 
@@ -28,10 +39,13 @@ def gappy(sites, share=0.2):
     return sites
 
 
-def assert_fits_like(inputs, frame, finished, tmp_path=None):
+def assert_fits_like(inputs, frame, finished, tmp_path=None, is_whole=True):
     expected = sm.Logit(frame.died, inputs).fit(disp=0, tol=1e-12).predict()
     model = fedcohort.load_model(tmp_path / "models/m") if tmp_path else finished.models["m"]
-    np.testing.assert_allclose(model.risk(frame), expected, atol=1e-5)
+    # A row with an imputed value feels the rounding of the saved means.
+    is_complete = frame.notna().all(axis=1).to_numpy() & is_whole
+    np.testing.assert_allclose(model.risk(frame)[is_complete], expected[is_complete], atol=1e-5)
+    np.testing.assert_allclose(model.risk(frame), expected, atol=1e-3)
 
 
 def test_incomplete_rows_can_be_dropped_and_are_counted():
@@ -77,7 +91,8 @@ def test_outliers_are_cut_in_training_and_in_use(tmp_path, action):
         terms[name] = (
             terms[name].clip(*limits.values()) if action == "clip" else terms[name][inside]
         )
-    assert_fits_like(sm.add_constant(terms.fillna(terms.mean())), frame, finished, tmp_path)
+    inputs, is_whole = sm.add_constant(terms.fillna(terms.mean())), terms.notna().all(axis=1)
+    assert_fits_like(inputs, frame, finished, tmp_path, is_whole.to_numpy())
 
 
 @pytest.mark.parametrize(
@@ -166,7 +181,7 @@ def test_class_weights_equal_scikit_learns_with_the_intercept_corrected(weights)
 
 
 @pytest.mark.parametrize("balance", ["oversample", "undersample", "weights"])
-@pytest.mark.parametrize("kind", ["logistic", "mlp"])
+@pytest.mark.parametrize("kind", ["logistic", pytest.param("mlp", marks=pytest.mark.slow)])
 def test_balanced_models_stay_calibrated(kind, balance):
     models = {"m": {"type": kind, "balance": balance}, "plain": {"type": kind}}
     results = run(study(models, compare=["local"]), hospitals((3000, 2000), intercept=-3.2)).results
@@ -180,8 +195,8 @@ def test_balanced_models_stay_calibrated(kind, balance):
 def test_a_spline_of_a_skewed_number_has_statsmodels_standard_errors(knots):
     sites = {name: frame.assign(lab=np.exp(frame.lab)) for name, frame in hospitals().items()}
     table = prepared(features={"lab": number(0, 100, spline=knots)})
-    results, parsed = run(table, sites).results, synthetic.parse(table)
-    rows, placed = read_rows(parsed, pool(sites)), list(results["quantiles"]["lab"].values())
-    inputs = sm.add_constant(parsed.encoding.encode(rows.values, np.array(placed)))
-    fit = sm.Logit(rows.outcome, inputs).fit(disp=0, tol=1e-12)
+    results, frame = run(table, sites).results, pool(sites)
+    terms = design(table, frame).join(harrell(frame.lab, results["models"]["m"]["knots"]["lab"]))
+    inputs = sm.add_constant(terms[synthetic.estimates(results).index[1:]])
+    fit = sm.Logit(frame.died, inputs).fit(disp=0, tol=1e-7)
     np.testing.assert_allclose(synthetic.estimates(results, key="std_error"), fit.bse, rtol=1e-3)

@@ -2,16 +2,21 @@
 
 import json
 import shutil
+import tomllib
 from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import safetensors.numpy
 import time_machine
+from scipy.special import expit
+from sklearn.metrics import log_loss
 
 import fedcohort
+import synthetic
 from fedcohort_client import ledger
 from fedcohort_client.app import Responder
 from fedcohort_client.hospital import Hospital
@@ -25,10 +30,13 @@ from fedcohort_core.saved_model import SavedModel
 from fedcohort_core.study import Study
 from fedcohort_server import run_folder
 from fedcohort_server.deployment import deployed
+from fedcohort_server.external import study_text
 from fedcohort_server.queue_grid import InProcessGrid
 from optional import needs_tenseal
 from processes import cli
 from stored.seeded_encoder import seeded_weights
+from test_coefficients import published_terms
+from test_model_in_use import onnx_risk
 
 STORED = Path(__file__).parent / "stored" / "version-1"
 WHILE_THE_KITS_ARE_VALID = datetime(2027, 1, 6, tzinfo=UTC)
@@ -85,6 +93,48 @@ def test_a_model_predicts_as_it_did(federation, model):
     risks = fedcohort.load_model(federation / model).risk(federation / "A.csv")
     expected = read_json(federation / f"risks-{Path(model).name}.json")
     np.testing.assert_allclose(risks, expected, rtol=0, atol=1e-9)
+
+
+def test_a_model_warns_of_the_rows_that_it_imputes_badly(federation, caplog):
+    model, rows = (
+        fedcohort.load_model(federation / "run/models/logistic"),
+        pd.read_csv(federation / "A.csv"),
+    )
+    model.risk(rows.dropna())
+    assert not caplog.text
+    model.risk(rows.dropna().assign(age=lambda own: own.age.mask(np.arange(len(own)) < 3)))
+    assert "Train it again. Rows with such a gap: 3 of" in caplog.text
+
+
+def test_a_model_is_exported_and_validated_as_it_predicts(federation):
+    folder, rows = federation / "run/models/logistic", pd.read_csv(federation / "A.csv")
+    rows.loc[::4, "age"] = np.nan
+    risks = fedcohort.load_model(folder).risk(rows)
+    (federation / "external.toml").write_text(study_text(folder, federation))
+    validated = synthetic.run(
+        federation / "external.toml", {"A": rows}, out=federation / "external"
+    )
+    loss = synthetic.metric(validated.results, "log_loss", "logistic")
+    assert loss == pytest.approx(log_loss(rows.died, risks), abs=1e-6)
+    assert "saved by fedcohort 0.1.0" in validated.results["models"]["logistic"]["cautions"][0]
+    copy = fedcohort.load_model(federation / "external/models/logistic")
+    np.testing.assert_array_equal(copy.risk(rows), risks)
+    copy.to_onnx(federation / "model.onnx")
+    np.testing.assert_allclose(onnx_risk(federation / "model.onnx", rows), risks, atol=1e-9)
+
+
+def test_a_runs_spline_is_read_in_harrells_basis(federation):
+    results, rows = (
+        run_folder.read_results(federation / "run"),
+        pd.read_csv(federation / "A.csv").dropna(),
+    )
+    table = tomllib.loads((federation / "run/study.toml").read_text())
+    terms = published_terms(table, rows, results["models"]["logistic"], {})
+    assert results["models"]["logistic"]["knots"]
+    risks = fedcohort.load_model(federation / "run/models/logistic").risk(rows)
+    np.testing.assert_allclose(
+        expit(terms @ synthetic.estimates(results, "logistic")), risks, atol=1e-9
+    )
 
 
 @pytest.mark.parametrize("model", ["run/models/mlp", "private-run/models/m"])

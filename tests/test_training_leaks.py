@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy.spatial import KDTree
 from scipy.special import expit
 
 import synthetic
@@ -12,6 +13,7 @@ from fedcohort_client.sources import read_rows
 from fedcohort_core import saved_model, splits
 from fedcohort_core.blinding import Blinding, inner_product
 from fedcohort_core.encoding import standardise
+from fedcohort_core.kernel import Stack
 from fedcohort_core.refusals import RefusedError
 from fedcohort_core.secure_sum import narrow
 from fedcohort_core.splits import TEST
@@ -115,12 +117,15 @@ def test_the_folds_that_choose_l1_give_no_gradient_of_a_rare_term(guarded, monke
 def test_a_twin_without_a_fold_learns_nothing_from_a_rare_term(guarded, monkeypatch):
     if not guarded:
         without_rare_term_rule(monkeypatch)
-    recording = with_rare_terms(12, 1, strategy="fedsgd", l2=0)
+    recording = with_rare_terms(12, 1, type="mlp", hidden=[4], strategy="fedsgd", l2=0)
     recording.train()
     term = recording.study.encoding.terms.index("troponin")
-    saved, _, twin, _ = recording.all("Update")[0].total["weights"][:, term]
+    first_layer, _ = recording.study.network("m").layers(
+        recording.all("Update")[0].total["weights"]
+    )
+    saved, _, twin, _ = first_layer[..., term].any(axis=1)
     assert saved
-    assert bool(twin) != guarded
+    assert twin != guarded
 
 
 def test_an_interaction_does_not_single_out_the_one_holder_outside_it():
@@ -260,3 +265,31 @@ def test_blinded_parts_add_up_to_a_comparison_and_a_product(sites):
     parts = list(map(Blinding.factors, blindings, left, right, strict=True))
     total = {name: np.sum([part[name] for part in parts], axis=0) for name in parts[0]}
     assert inner_product(total).tolist() == (left.sum(0) * right.sum(0)).sum(-1).tolist()
+
+
+def rows_read_from_updates(recording):
+    """Those whose inputs are a hidden neuron's change between two requests, over its bias's."""
+    network, scaling = recording.study.network("m"), recording.one("Adopt").request
+    weights = np.array([exchange.request.weights[0] for exchange in recording.all("Update")])
+    changes = np.diff(network.layers(weights.astype(float))[0], axis=0)
+    changes = changes[np.abs(changes[..., -1]) > 1e-5]
+    values = read_rows(recording.study, recording.frame).values
+    terms = recording.study.encoding.encode(values, np.empty(0))
+    inputs = standardise(terms, scaling.mean[0], scaling.factor[0])
+    distances, _ = KDTree(changes[:, :-1] / changes[:, -1:]).query(inputs, p=np.inf)
+    return np.flatnonzero(distances < 0.005)
+
+
+@pytest.mark.parametrize("guarded", [True, False])
+@pytest.mark.parametrize("visits", [1, 12])
+def test_no_neuron_is_moved_by_one_patient(guarded, visits, monkeypatch):
+    if not guarded:
+        monkeypatch.setattr(Stack, "moved_by_few", lambda *_: np.False_)
+    sites = {
+        name: frame.assign(id=frame.index).loc[frame.index.repeat(visits)].reset_index(drop=True)
+        for name, frame in hospitals((120, 90, 60)).items()
+    }
+    model = {"type": "mlp", "hidden": [60, 10], "rounds": 40}
+    recording = Recording(study({"m": model}, id="id", repeats=1), sites)
+    recording.train()
+    assert bool(len(rows_read_from_updates(recording))) != guarded

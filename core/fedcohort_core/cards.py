@@ -14,7 +14,7 @@ from fedcohort_core.errors import InputError
 from fedcohort_core.settings import read_text
 from fedcohort_core.study import Study
 
-FORMAT = 1
+FORMAT = 2
 WEIGHTS = "weights.safetensors"
 
 
@@ -32,8 +32,10 @@ def reading(card: Path) -> Iterator[tuple[dict[str, Any], Study, Arrays]]:
     text = read_text(card)
     try:
         facts = json.loads(text)
-        if facts["format"] != FORMAT:
-            raise ValueError(f"it has format {facts['format']}, and this release reads {FORMAT}")
+        if facts["format"] not in range(1, FORMAT + 1):
+            raise ValueError(
+                f"it has format {facts['format']}, and this release reads 1 to {FORMAT}"
+            )
         tensors = arrays.from_bytes(card.with_name(WEIGHTS).read_bytes())
         yield facts, Study.from_canonical(facts["study"], card.name), tensors
     except (ValueError, KeyError, TypeError, OSError, SafetensorError) as error:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fedcohort_core import splines
 from fedcohort_core.arrays import Array, unknown
 from fedcohort_core.dictionary import Features, Number, Preprocessing, bands, label
 
@@ -37,6 +38,13 @@ class Curve(NamedTuple):
     def is_learnt(self) -> bool:
         return isinstance(self.points, slice)
 
+    @property
+    def terms(self) -> slice:
+        """Those of the later bins, or a spline's other than its linear one, which comes before."""
+        points = self.points
+        count = points.stop - points.start if isinstance(points, slice) else len(points)
+        return slice(self.start, self.start + count - (2 if self.is_spline else 0))
+
     def at(self, quantiles: Array) -> Array:
         return quantiles[self.points] if isinstance(self.points, slice) else np.array(self.points)
 
@@ -50,6 +58,7 @@ class Encoding:
     targets: the (feature, probability) of each quantile that must be learnt from training rows.
     source, level: for each of the features' own terms, its feature, and its level or 0.
     curves: bins and splines. products: the two terms of each interaction.
+    is_built: [term], true for those of splines and interactions, which are built from others.
     unit: [term] a power of two that bounds each, so that dividing by it loses nothing.
     """
 
@@ -80,15 +89,35 @@ class Encoding:
         for at, term in enumerate(self.made_of):
             self.uses[list(term.features or [next(indicators)]), at] = True
         self.terms = [term.name for term in self.made_of]
+        self.is_built = np.zeros(len(self.terms), dtype=bool)
+        self.is_built[len(self.source) : len(self.source) + len(self.products)] = True
+        for curve in self.splines:
+            self.is_built[curve.terms] = True
         self.is_number = np.array([term.bound is not None for term in self.made_of])
         bounds = [0.5 if term.bound is None else term.bound for term in self.made_of]
         self.unit: Array = np.ldexp(1.0, np.frexp(bounds)[1])
 
-    def encode(self, values: Array, quantiles: Array, filled: Array | None = None) -> Array:
+    @property
+    def splines(self) -> list[Curve]:
+        return [curve for curve in self.curves if curve.is_spline]
+
+    def lacks_a_part(self, values: Array, quantiles: Array) -> Array:
+        """[row]: whether a spline or an interaction is built from a value that is missing."""
+        parts = self.uses[:, self.is_built].any(axis=1)
+        return np.asarray(np.isnan(self._without_outliers(values, quantiles)[:, parts]).any(axis=1))
+
+    def encode(
+        self,
+        values: Array,
+        quantiles: Array,
+        filled: Array | None = None,
+        mean: Array | None = None,
+    ) -> Array:
         """[row, term], in which NaN is missing.
 
         values: [row, feature], numbers and level codes. quantiles: [target].
         filled: the values with some gaps imputed.
+        mean: [term]. With it, a missing value takes its mean before any term is built from it.
         """
         usable = self._without_outliers(values if filled is None else filled, quantiles)
         # Where each feature is its one term, a copy would only double a large table's memory.
@@ -99,12 +128,16 @@ class Encoding:
             np.copyto(terms, terms == level, where=(level > 0) & ~np.isnan(terms))
         for curve in self.curves:
             at, column = curve.at(quantiles), usable[:, curve.feature, None]
-            block = _spline(column, at) if curve.is_spline else _bins(column, at, curve.is_learnt)
-            terms[:, curve.start : curve.start + block.shape[1]] = block
+            if curve.is_spline:
+                terms[:, curve.terms] = splines.terms(_imputed(column, mean, [curve.start - 1]), at)
+            else:
+                terms[:, curve.terms] = _bins(column, at, curve.is_learnt)
         parts = [terms]
         if self.products:
-            left, right = zip(*self.products, strict=True)
-            parts.append(terms[:, left] * terms[:, right])
+            left, right = map(list, zip(*self.products, strict=True))
+            parts.append(
+                _imputed(terms[:, left], mean, left) * _imputed(terms[:, right], mean, right)
+            )
         if self._preprocessing.missing_indicators:
             parts.append(np.isnan(values))
         return np.hstack(parts) if parts[1:] else terms
@@ -176,36 +209,14 @@ class Encoding:
         return np.where((values < low) | (values > high), np.nan, values)
 
 
+def _imputed(columns: Array, mean: Array | None, terms: list[int]) -> Array:
+    return columns if mean is None else np.where(np.isnan(columns), mean[terms], columns)
+
+
 def _bins(column: Array, cuts: Array, learnt: bool) -> Array:
     """A quantile closes the bin below it, so that a heap of values at the minimum has its own."""
     band = cuts.searchsorted(column, side="left" if learnt else "right")
     return np.where(np.isnan(column), np.nan, band == np.arange(1, len(cuts) + 1))
-
-
-def _spline(column: Array, knots: Array) -> Array:
-    knots, unit, linear, cubic = spline_basis(knots)
-    beyond = (column - knots) / unit
-    return np.asarray(linear[0] + beyond[:, :1] * linear[1] + np.maximum(beyond, 0) ** 3 @ cubic)
-
-
-def spline_basis(knots: Array) -> tuple[Array, float, Array, Array]:
-    """The non-linear terms of a restricted cubic spline, in the number's own units.
-
-    Returns the distinct knots, their span, and how the terms are made of a value's distances past
-    them in spans: [1 or the first distance, term], and [cube of a positive distance, term].
-
-    Each term is zero at every knot but one inner knot. The usual truncated cubes span the same
-    curves, but are so nearly collinear that a rounded Hessian cannot tell them apart.
-    """
-    terms, knots = len(knots) - 2, np.unique(knots)
-    span, mix = float(knots[-1] - knots[0]) or 1.0, np.zeros((2 + len(knots), terms))
-    if len(knots) > 2:
-        at, restricted = (knots - knots[0]) / span, np.eye(2 + len(knots), len(knots))
-        restricted[-2:, 2:] = np.stack([at[:-2] - 1, at[-2] - at[:-2]]) / (1 - at[-2])
-        powers = np.column_stack([np.ones_like(at), at, np.maximum(at[:, None] - at, 0) ** 3])
-        peaks = np.linalg.inv(powers @ restricted)[:, 1:-1] * np.diff(knots).min()
-        mix[:, : len(knots) - 2] = restricted @ peaks
-    return knots, span, mix[:2], mix[2:]
 
 
 @dataclass(frozen=True)
@@ -218,6 +229,7 @@ class Scaling:
     sites: in a private study, [site] noisy training patients.
     divisible: [replicate, term], whether each fold has enough holders for a model that leaves a
         fold out to use the term; empty if the study has no such model.
+    imputes_built_terms: as in `SavedModel`.
     """
 
     mean: Array
@@ -226,6 +238,7 @@ class Scaling:
     classes: Array
     sites: Array = unknown()
     divisible: Array = unknown()
+    imputes_built_terms: bool = False
 
     @property
     def rows(self) -> Array:

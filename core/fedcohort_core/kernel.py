@@ -28,11 +28,13 @@ class Batches:
     inputs: [step, replicate, row, term + 1], the last column being ones.
     outcome: [step, replicate, output, row], 1 for the row's class.
     weight: [step, replicate, 1, row], each row's share of the step's loss.
+    patients: [step, replicate, row, 1], each row's share of its patient, if those are counted.
     """
 
     inputs: Array
     outcome: Array
     weight: Array
+    patients: Array | None = None
 
 
 @dataclass(frozen=True)
@@ -59,8 +61,12 @@ class Stack:
             torch.ones(replicates, width + 1, batch, device=device)
             for width in network.widths[1:-1]
         ]
-        deltas = [
-            torch.zeros(replicates, width, batch, device=device) for width in network.widths[1:]
+        sizes = [replicates * width * batch for width in network.widths[1:]]
+        self._all_deltas = torch.zeros(sum(sizes), device=device)
+        deltas = [part.view(replicates, -1, batch) for part in torch.split(self._all_deltas, sizes)]
+        # For each hidden neuron, the patients whose rows have moved it since `_load`.
+        self._movers = [
+            torch.zeros(replicates, width, 1, device=device) for width in network.widths[1:-1]
         ]
         self._delta = deltas[-1]
         self._deltas, self._hidden = deltas, hidden
@@ -102,8 +108,10 @@ class Stack:
         push = None if tilt.push is None else self._stacked(tilt.push)
         frozen = self._gradient[: tilt.frozen * len(weights)] if tilt.frozen else None
         update = _Adam(self._weights, self._gradient) if optimizer == "adam" else None
-        for inputs, outcome, weight in _steps(slabs, self._device):
+        for inputs, outcome, weight, *patients in _steps(slabs, self._device):
             self._differentiate(inputs, outcome, weight, noise.clip if noise else None)
+            if patients:
+                self._count_movers(*patients)
             if noise:
                 self._gradient.add_(self._gradient.new_tensor(noise.draw(len(self._gradient))))
                 self._gradient.div_(noise.batch)
@@ -124,8 +132,10 @@ class Stack:
         """[replicate, parameter]: the weighted sum of rows' gradients, each clipped if asked."""
         self._load(weights)
         total = np.zeros(weights.shape)
-        for inputs, outcome, weight in _steps(slabs, self._device):
+        for inputs, outcome, weight, *patients in _steps(slabs, self._device):
             self._differentiate(inputs, outcome, weight, clip)
+            if patients:
+                self._count_movers(*patients)
             total += _flat(self._gradients)
         return total
 
@@ -140,6 +150,26 @@ class Stack:
             losses = (whole - (logits * outcome).sum(1, keepdim=True)) * weight
             total += losses.sum((1, 2), dtype=torch.float64).cpu().numpy()
         return total
+
+    def moved_by_few(self, fewest: float) -> Array:
+        """[replicate, parameter]: the weights of each hidden neuron that only a few patients moved.
+
+        A neuron that fires for one patient changes by a multiple of that patient's inputs.
+        """
+        flags = np.zeros((len(self._delta), self._network.size), dtype=bool)
+        layers = self._network.layers(flags)
+        for movers, incoming, outgoing in zip(self._movers, layers, layers[1:], strict=False):
+            patients = movers.cpu().numpy()
+            is_few = (patients > 0) & (patients < fewest - 1e-3)
+            incoming |= is_few
+            outgoing[..., :-1] |= is_few.mT
+        return flags
+
+    def _count_movers(self, patients: Tensor) -> None:
+        """It overwrites the deltas, so it comes after the gradients are taken."""
+        self._all_deltas.ne_(0)
+        for movers, delta in zip(self._movers, self._deltas, strict=False):
+            movers.baddbmm_(delta, patients)
 
     def _logits(self, inputs: Tensor) -> Tensor:
         signal = inputs.mT
@@ -179,6 +209,8 @@ class Stack:
 
     def _load(self, weights: Array) -> None:
         self._fill(self._layers, weights)
+        for movers in self._movers:
+            movers.zero_()
 
     def _stacked(self, values: Array) -> Tensor:
         flat = torch.empty_like(self._weights)
@@ -205,7 +237,9 @@ class Stack:
 
 def _steps(slabs: Iterable[Batches], device: str) -> Iterator[tuple[Tensor, ...]]:
     for slab in slabs:
-        parts = slab.inputs, slab.outcome, slab.weight
+        parts = [slab.inputs, slab.outcome, slab.weight]
+        if slab.patients is not None:
+            parts.append(slab.patients)
         yield from zip(*(torch.from_numpy(part).to(device) for part in parts), strict=True)
 
 

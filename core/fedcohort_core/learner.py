@@ -23,6 +23,7 @@ _BLOCK_VALUES = 2**17
 _SLAB_VALUES = 2**17
 _MIN_BATCH = 4
 _LOSS_BATCH = 256
+_FEWEST_MOVERS = 3
 
 type Epoch = tuple[int, int]
 """Steps, and rows a step."""
@@ -38,6 +39,8 @@ class Learner:
         self._selected = site.selected(model)
         self._total = site.scaling.rows
         self._ratios = balance.ratios(site.study.models[model], site.scaling.classes)
+        # At a small site no neuron would ever fire for min_cell patients.
+        self._fewest_movers = min(max(site.rows.patients // 4, _FEWEST_MOVERS), site.min_cell)
         self._incomplete = site.shared_terms is not None and np.isnan(site.shared_terms).any()
 
     def train(
@@ -47,25 +50,38 @@ class Learner:
         round: int,
         steps: Steps,
         tilt: Tilt = Tilt(),
+        *,
+        to_send: bool = False,
     ) -> Array:
-        """weights: [member, parameter]. Returns them after each member's local epochs."""
+        """weights: [member, parameter]. Returns them after each member's local epochs.
+
+        to_send: whether a hidden neuron stays as it was if too few patients moved it.
+        """
+        is_guarded = to_send and len(self._network.widths) > 2
         trained = weights.astype(np.float32)
         epochs = [self._epoch(member, steps.batch_size, steps.balanced) for member in members]
         with one_thread():
             for block, epoch in self._blocks(epochs):
                 chosen = [members[index] for index in block]
-                trained[block] = self._stack(len(block), epoch[1]).train(
-                    trained[block],
-                    self._shuffled(chosen, epoch, round, steps),
+                stack, before = self._stack(len(block), epoch[1]), trained[block]
+                after = stack.train(
+                    before,
+                    self._shuffled(chosen, epoch, round, steps, is_guarded),
                     optimizer=steps.optimizer,
                     learning_rate=steps.learning_rate,
                     decay=steps.decay(self._total[[member.replicate for member in chosen]]),
                     tilt=tilt if tilt.push is None else tilt._replace(push=tilt.push[block]),
                 )
+                if is_guarded:
+                    np.copyto(after, before, where=stack.moved_by_few(self._fewest_movers))
+                trained[block] = after
         return trained
 
     def gradient(self, weights: Array, members: Sequence[Member]) -> Array:
-        """[member, parameter]: of the mean loss on each member's rows, with no penalty."""
+        """[member, parameter]: of the mean loss on each member's rows, with no penalty.
+
+        In a federation it is zero for a hidden neuron to which too few patients contribute.
+        """
         epochs, gradient = (
             [self._epoch(m, _LOSS_BATCH, True) for m in members],
             np.zeros(weights.shape),
@@ -79,10 +95,11 @@ class Learner:
                     self._class_weights(chosen, index) if weighted else (index >= 0).astype("f")
                 )
                 weight = weight / weight.sum(axis=(0, 2), keepdims=True)
-                slabs = self._slabs([members[at] for at in block], index, weight)
-                gradient[block] = self._stack(len(block), epoch[1]).gradient(
-                    weights[block], slabs, None
-                )
+                patients = self._patient_shares(index, 1) if self._site.study.sites else None
+                slabs = self._slabs([members[at] for at in block], index, weight, patients)
+                stack = self._stack(len(block), epoch[1])
+                summed = stack.gradient(weights[block], slabs, None)
+                gradient[block] = summed * ~stack.moved_by_few(self._fewest_movers)
         return gradient
 
     def holdout_loss(self, weights: Array, replicates: range) -> Array:
@@ -129,7 +146,7 @@ class Learner:
                     yield indices[start : start + size], epoch
 
     def _shuffled(
-        self, members: list[Member], epoch: Epoch, round: int, steps: Steps
+        self, members: list[Member], epoch: Epoch, round: int, steps: Steps, is_guarded: bool
     ) -> Iterator[Batches]:
         site, replicates = self._site, [member.replicate for member in members]
         labels = site.study.validation.seed, "batches", self._model, round
@@ -144,7 +161,16 @@ class Learner:
             if steps.balanced and self._balance == "weights":
                 weight *= self._class_weights(replicates, index)
                 weight /= weight.sum(axis=-1, keepdims=True).mean(axis=0)
-            yield from self._slabs(members, index, weight)
+            patients = self._patient_shares(index, steps.epochs) if is_guarded else None
+            yield from self._slabs(members, index, weight, patients)
+
+    def _patient_shares(self, index: Array, epochs: int) -> Array:
+        """[step, member, row]: one over the times that each row's patient is dealt in all."""
+        rows, shares = self._site.rows, (index >= 0) / np.float32(epochs)
+        if rows.patients < len(rows) or self._balance == "oversample":
+            patient = rows.patient[index] + rows.patients * np.arange(index.shape[1])[:, None]
+            shares /= np.bincount(patient.ravel(), index.ravel() >= 0)[patient].clip(1)
+        return np.asarray(shares, dtype=np.float32)
 
     def _class_weights(self, replicates: list[int], index: Array) -> Array:
         """[step, member, row]: each row's class's ratio, and 0 for padding."""
@@ -161,8 +187,10 @@ class Learner:
                 usable = divisible if usable is None else usable & divisible
         return usable
 
-    def _slabs(self, members: list[Member], index: Array, weight: Array) -> Iterator[Batches]:
-        """index, weight: [step, member, row]."""
+    def _slabs(
+        self, members: list[Member], index: Array, weight: Array, patients: Array | None = None
+    ) -> Iterator[Batches]:
+        """index, weight, patients: [step, member, row], as in `Batches`."""
         site, width = self._site, self._network.widths[0]
         replicates, usable = [member.replicate for member in members], self._usable(members)
         mean, factor = site.scaling.mean[replicates, None], site.scaling.factor[replicates, None]
@@ -189,7 +217,8 @@ class Learner:
             if usable is not None:
                 inputs[..., :-1] *= usable[:, None]
             truth = self._truth.take(rows, axis=0).swapaxes(-1, -2)
-            yield Batches(inputs, truth, weight[start : start + size, :, None])
+            shares = None if patients is None else patients[start : start + size, ..., None]
+            yield Batches(inputs, truth, weight[start : start + size, :, None], shares)
 
 
 def in_batches(rows: int, batch: int) -> Epoch:

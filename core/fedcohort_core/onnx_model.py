@@ -12,9 +12,10 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from fedcohort_core import splines
 from fedcohort_core.arrays import Array
 from fedcohort_core.dictionary import Category, Number, label, spelling
-from fedcohort_core.encoding import Curve, spline_basis
+from fedcohort_core.encoding import Curve
 from fedcohort_core.saved_model import SavedModel
 
 _OPSETS, _IR_VERSION = {"": 20, "ai.onnx.ml": 3}, 9
@@ -133,21 +134,30 @@ def _terms(graph: _Graph, saved: SavedModel, values: str) -> str:
     order, width = np.arange(len(level)), len(level)
     for curve in encoding.curves:
         at = curve.at(saved.quantiles)
-        size = len(at) - 2 * curve.is_spline
-        blocks.append(_curve(graph, graph.columns(usable, [curve.feature]), curve, at))
-        order[curve.start : curve.start + size], width = width + np.arange(size), width + size
+        size, column = len(order[curve.terms]), graph.columns(usable, [curve.feature])
+        if curve.is_spline:
+            column = _imputed(graph, saved, column, [curve.start - 1])
+        blocks.append(_curve(graph, column, curve, at))
+        order[curve.terms], width = width + np.arange(size), width + size
     parts = [terms := graph.columns(graph("Concat", *blocks, axis=1), order)]
     if encoding.products:
-        sides = zip(*encoding.products, strict=True)
-        parts.append(graph("Mul", *(graph.columns(terms, side) for side in sides)))
+        sides = map(list, zip(*encoding.products, strict=True))
+        factors = (_imputed(graph, saved, graph.columns(terms, side), side) for side in sides)
+        parts.append(graph("Mul", *factors))
     if rules.missing_indicators:
         parts.append(graph.number(graph("IsNaN", values)))
     return graph("Concat", *parts, axis=1)
 
 
+def _imputed(graph: _Graph, saved: SavedModel, columns: str, terms: list[int]) -> str:
+    if saved.imputes_built_terms:
+        return columns
+    return graph("Where", graph("IsNaN", columns), saved.mean[terms], columns)
+
+
 def _curve(graph: _Graph, column: str, curve: Curve, at: Array) -> str:
     if curve.is_spline:
-        knots, unit, linear, cubic = spline_basis(at)
+        knots, unit, linear, cubic = splines.basis(at)
         beyond = graph("Div", graph("Sub", column, knots), unit)
         ramps = graph("Relu", beyond)
         cubes = graph("Mul", ramps, graph("Mul", ramps, ramps))

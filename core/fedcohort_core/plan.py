@@ -135,6 +135,8 @@ def _questions(study: Study) -> Questions:
         preparation.Squares,
         preparation.Adopt,
     )
+    if study.encoding.is_built.any():
+        scaling[preparation.Sums] = 2
     yield stages.of_study(study, "scaling"), scaling
     for model in study.models:
         yield from _training(study, model)
@@ -172,6 +174,8 @@ def _training(study: Study, model: str) -> Questions:
             yield stage, {training.HiddenLayer: rounds, training.OutputLayer: rounds}
         elif settings.strategy == "newton":
             gram, errors = _usual(training.Gram), _usual(training.Hessian, training.Diagonal)
+            if study.id:
+                errors |= _usual(training.PatientGradients)
             if stage.replicates.start:
                 gram, errors = {}, {}
             if stages.tunes_l1(study, model):

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -20,12 +20,19 @@ _SLAB_VALUES = 2**18
 # A saved mean is rounded to a step that this many patients, each a spread away, would move it by.
 _PATIENTS_A_STEP = 3
 
+MISIMPUTES = (
+    "This model was saved by fedcohort 0.1.0, whose risks can be far off where a feature of a "
+    "spline or an interaction is missing. Train it again."
+)
+
 
 @dataclass(frozen=True)
 class SavedModel:
     """weights: [parameter]. The rest is the saved replicate's part of `Scaling`.
 
     prevalence: [class], to two digits.
+    imputes_built_terms: true of a model of format 1, in which a spline's or an interaction's term
+        takes its own mean when a value is missing, whatever the row's other values are.
     """
 
     study: Study
@@ -35,6 +42,7 @@ class SavedModel:
     factor: Array
     quantiles: Array
     prevalence: Array
+    imputes_built_terms: bool = False
 
     @classmethod
     def of(cls, study: Study, name: str, weights: Array, scaling: Scaling) -> Self:
@@ -54,13 +62,25 @@ class SavedModel:
             first_layer[:, -1] += slopes @ (mean - scaling.mean[0])
             first_layer[:, :-1] = slopes / np.where(factor > 0, factor, 1)
         prevalence = blur(scaling.prevalence[0].clip(0), 2)
-        return cls(study, name, weights, mean, factor, scaling.quantiles[0], prevalence)
+        learnt = mean, factor, scaling.quantiles[0], prevalence
+        return cls(study, name, weights, *learnt, scaling.imputes_built_terms)
 
     @property
     def scaling(self) -> Scaling:
         """Of one replicate, whose classes have the prevalence but not the size."""
         classes = self.prevalence * 1e6
-        return Scaling(*(own[None] for own in (self.mean, self.factor, self.quantiles, classes)))
+        learnt = self.mean[None], self.factor[None], self.quantiles[None], classes[None]
+        return Scaling(*learnt, imputes_built_terms=self.imputes_built_terms)
+
+    @property
+    def may_misimpute(self) -> bool:
+        return self.imputes_built_terms and bool(self.study.encoding.is_built.any())
+
+    def count_misimputed(self, values: Array) -> int:
+        """The rows whose risk is affected by `imputes_built_terms`. values: [row, feature]."""
+        if not self.may_misimpute:
+            return 0
+        return int(self.study.encoding.lacks_a_part(values, self.quantiles).sum())
 
     def risk(self, values: Array) -> Array:
         """values: [row, feature]. Returns [row, output]."""
@@ -70,8 +90,9 @@ class SavedModel:
         network, encode = self.study.network(self.name), self.study.encoding.encode
         size = max(1, _SLAB_VALUES // max(network.widths))
         logits, weights = np.empty((len(values), network.widths[-1])), self.weights.astype(float)
+        fill = None if self.imputes_built_terms else self.mean
         for start in range(0, len(values), size):
-            terms = encode(values[start : start + size], self.quantiles)
+            terms = encode(values[start : start + size], self.quantiles, mean=fill)
             inputs = standardise(terms, self.mean, self.factor)
             logits[start : start + size] = network.logits(weights, inputs)
         return logits
@@ -79,7 +100,10 @@ class SavedModel:
     def save(self, folder: Path) -> None:
         study, tensors = self.study, {name: getattr(self, name) for name in _TENSORS}
         terms, widths = study.encoding.terms, study.network(self.name).widths
-        cards.write(folder / _CARD, study, tensors, name=self.name, terms=terms, widths=widths)
+        facts: dict[str, Any] = {"name": self.name, "terms": terms, "widths": widths}
+        if self.imputes_built_terms:
+            facts["format"] = 1
+        cards.write(folder / _CARD, study, tensors, **facts)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -91,4 +115,4 @@ class SavedModel:
             sizes = zip(_TENSORS, (weights, terms, terms, quantiles, classes), strict=True)
             if arrays.shapes_of(tensors) != {name: (size,) for name, size in sizes}:
                 raise ValueError(f"{cards.WEIGHTS} does not fit {_CARD}")
-            return cls(study, facts["name"], **tensors)
+            return cls(study, facts["name"], **tensors, imputes_built_terms=facts["format"] == 1)

@@ -76,24 +76,39 @@ class Site:
     @cached_property
     def shared_terms(self) -> Array | None:
         """[row, term], unless the replicates' terms differ by what they learn from their rows."""
-        if self.study.encoding.targets or self.study.preprocessing.impute == "knn":
+        encoding, values, no_quantiles = self.study.encoding, self.rows.values, np.empty(0)
+        if encoding.targets or self.study.preprocessing.impute == "knn":
             return None
-        return self.study.encoding.encode(self.rows.values, np.empty(0))
+        if encoding.lacks_a_part(values, no_quantiles).any():
+            return None
+        return encoding.encode(values, no_quantiles)
 
-    def terms(self, replicate: int, quantiles: Array, rows: Array | slice = slice(None)) -> Array:
-        """[row, term]; NaN is missing. Test rows get no neighbours, as new patients will not."""
+    def terms(
+        self,
+        replicate: int,
+        quantiles: Array,
+        rows: Array | slice = slice(None),
+        mean: Array | None = None,
+    ) -> Array:
+        """[row, term]; NaN is missing. Test rows get no neighbours, as new patients will not.
+
+        mean: [term], as in `Encoding.encode`.
+        """
         if self.shared_terms is not None:
             return self.shared_terms[rows]
         training, filled = self.roles[replicate] != TEST, None
         if self.study.preprocessing.impute == "knn" and training[rows].any():
             filled = self._neighbours.fill(training)[rows]
-        return self.study.encoding.encode(self.rows.values[rows], quantiles[replicate], filled)
+        return self.study.encoding.encode(
+            self.rows.values[rows], quantiles[replicate], filled, mean
+        )
 
     def inputs(self, replicate: int, rows: Array | slice = slice(None)) -> Array:
         """[row, term], standardised and imputed."""
-        scaling = self.scaling
-        terms = self.terms(replicate, scaling.quantiles, rows)
-        return standardise(terms, scaling.mean[replicate], scaling.factor[replicate])
+        scaling, mean = self.scaling, self.scaling.mean[replicate]
+        fill = None if scaling.imputes_built_terms else mean
+        terms = self.terms(replicate, scaling.quantiles, rows, fill)
+        return standardise(terms, mean, scaling.factor[replicate])
 
     def kept_inputs(self, replicate: int) -> Array:
         """`inputs` in single precision, kept for as many replicates as a budget allows."""

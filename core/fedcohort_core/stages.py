@@ -196,8 +196,17 @@ def tunes_l1(study: Study, model: str) -> bool:
 
 
 def stops_early(study: Study, model: str) -> bool:
+    """Whether it is a network that keeps the round in which a held-out fold did best."""
     settings = study.models[model]
-    return settings.strategy not in ("newton", "fedma") and not (settings.rounds or study.privacy)
+    is_open_ended = not (settings.rounds or study.privacy)
+    return is_open_ended and bool(settings.hidden) and settings.strategy != "fedma"
+
+
+def runs_until_settled(study: Study, model: str) -> bool:
+    """Whether it is a logistic model that takes steps until its weights stop moving."""
+    settings = study.models[model]
+    is_open_ended = not (settings.rounds or study.privacy)
+    return is_open_ended and not settings.hidden and settings.strategy != "newton"
 
 
 def leaves_folds_out(study: Study) -> bool:

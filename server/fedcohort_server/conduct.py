@@ -12,7 +12,7 @@ from fedcohort_core.encoding import Scaling
 from fedcohort_core.errors import InputError
 from fedcohort_core.metrics import GAINS, METRICS
 from fedcohort_core.plan import Release
-from fedcohort_core.saved_model import SavedModel
+from fedcohort_core.saved_model import MISIMPUTES, SavedModel
 from fedcohort_core.splits import untested_classes
 from fedcohort_core.study import Study
 from fedcohort_server import heterogeneity, results, table_results
@@ -104,7 +104,8 @@ def _table_one(study: Study, driver: Driver, min_cell: int) -> Description:
 def _untrained(saved: SavedModel) -> dict[str, Any]:
     settings = saved.study.models[saved.name]
     origin = {"type": settings.type, "strategy": settings.strategy, "trained_in": saved.study.name}
-    return origin | {"rounds": 0, "train_seconds": 0, "bytes_sent": 0, "cautions": []}
+    cautions = [MISIMPUTES] if saved.may_misimpute else []
+    return origin | {"rounds": 0, "train_seconds": 0, "bytes_sent": 0, "cautions": cautions}
 
 
 def trained(

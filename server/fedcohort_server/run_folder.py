@@ -72,6 +72,6 @@ def read_results(out: Path) -> dict[str, Any]:
     if not is_finished(out):
         raise InputError(f"{out} is not a finished run: it has no {RESULTS}.")
     try:
-        return migrated(json.loads((out / RESULTS).read_bytes()))
+        return migrated(json.loads((out / RESULTS).read_bytes()), out / STUDY)
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{out / RESULTS} cannot be read: {error}.") from None

@@ -2,7 +2,8 @@
 
 A variant changes `steps`, `local` or `update`.
 
-Unless the study sets `rounds`, training stops early. Each replicate then has a scout: a twin that
+Unless the study sets `rounds`, a logistic model runs until it is settled, as in `settling`, and a
+network stops early. Each replicate of the network then has a scout: a twin that
 starts from the same weights and trains without the holdout rows. The replicate trains on all its
 training rows, and keeps the weights of the round in which its scout did best on the holdout.
 """
@@ -13,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from fedcohort_core import stages
+from fedcohort_core import balance, stages
 from fedcohort_core.arrays import Array, Arrays, unknown
 from fedcohort_core.encoding import Scaling
 from fedcohort_core.requests import Request
@@ -22,7 +23,7 @@ from fedcohort_core.secure_sum import OutOfRangeError
 from fedcohort_core.site import Site
 from fedcohort_core.splits import FOLDS, HOLDOUT, generator
 from fedcohort_core.steps import Member, Steps, Tilt, usual_steps
-from fedcohort_strategies.inference import bare_coefficients
+from fedcohort_strategies import coefficients, settling
 from fedcohort_strategies.method import Trainer
 
 # Training stops after this many local steps without progress.
@@ -41,6 +42,8 @@ class Averages:
     memory: whatever a variant carries from round to round.
     With early stopping, for each replicate: its training `rows`, its `best` weights, its scout's
     `best_loss`, the `best_round`, the last round of `progress`, and the loss then, its `mark`.
+    A model that settles has as `best` the mean of the window that ended in its `best_round`, and
+    the sum of the `window` so far, its weights' `precision`, and its last `drift` between windows.
     """
 
     round: int
@@ -53,15 +56,21 @@ class Averages:
     progress: Array = unknown()
     mark: Array = unknown()
     memory: Array = unknown()
+    window: Array = unknown()
+    precision: Array = unknown()
+    drift: Array = unknown()
 
 
 class Averaging(Trainer[Averages]):
     """
     patient_rounds: the fewest without progress after which training stops.
+    rarity_power: a settling model's steps are longer by this power of 1 / (4 p (1 - p)), since a
+        rare outcome flattens the loss. With the square root, its pace depends on the events alone.
     sends_memory: whether the sites get the state's memory with each request.
     """
 
     patient_rounds = 12
+    rarity_power = 0.5
     sends_memory = False
 
     def steps(self) -> Steps:
@@ -78,11 +87,19 @@ class Averaging(Trainer[Averages]):
     def trained(
         self, request: Update, site: Site, members: Sequence[Member], tilt: Tilt = Tilt()
     ) -> Array:
-        learner = site.learner(self.stage.model)
-        return learner.train(request.weights, members, request.round, self.steps(), tilt)
+        learner, steps = site.learner(self.stage.model), self.steps()
+        if self._settles and not self.model.learning_rate and steps.optimizer == "sgd":
+            classes = site.scaling.classes[:1]
+            variance = settling.outcome_variance(classes * balance.ratios(self.model, classes))
+            longer = float(4 * variance[0]) ** -self.rarity_power
+            steps = replace(steps, learning_rate=steps.learning_rate * longer)
+        to_send = bool(self.study.sites)
+        return learner.train(request.weights, members, request.round, steps, tilt, to_send=to_send)
 
     def initial(self, scaling: Scaling, first: Averages | None = None) -> Averages:
         replicates, weights = self.stage.replicates, self.first_weights(scaling)
+        if self._settles:
+            return self._initial_to_settle(scaling, weights)
         if not self._stops_early:
             return Averages(0, weights, self.ratios(scaling))
         never, unseen = np.zeros(len(weights), dtype=int), np.full(len(weights), np.inf)
@@ -99,10 +116,27 @@ class Averaging(Trainer[Averages]):
             unseen,
         )
 
+    def _initial_to_settle(self, scaling: Scaling, zeros: Array) -> Averages:
+        replicates, ratios = self.stage.replicates, self.ratios(scaling)
+        intercepts = settling.first_intercepts(self.study, scaling.classes[replicates] * ratios)
+        weights = self.network.shifted(zeros, intercepts)
+        return Averages(
+            0,
+            weights,
+            ratios,
+            best=weights,
+            best_round=np.zeros(len(weights), dtype=int),
+            window=np.zeros(weights.shape),
+            precision=settling.precision(self.study, scaling, replicates),
+            drift=np.full(len(weights), np.inf),
+        )
+
     def ask(self, state: Averages) -> Request | None:
         if state.round >= stages.most_rounds(self.study, self.stage.model):
             return None
         if self._stops_early and not self._patient(state).any():
+            return None
+        if self._settles and (state.drift < settling.SETTLED).all():
             return None
         memory = state.memory if self.sends_memory else np.empty(0)
         return Update(
@@ -115,7 +149,8 @@ class Averaging(Trainer[Averages]):
         share = np.maximum(answer["share"][:, None], 1e-12) if "share" in answer else 1
         answer = answer | {"weights": state.weights + answer["weights"] / share}
         state = self.update(state, answer)
-        return replace(state, round=state.round + 1, weights=state.weights.astype("f", copy=False))
+        state = replace(state, round=state.round + 1, weights=state.weights.astype("f", copy=False))
+        return _with_window(state) if self._settles else state
 
     def answer(self, request: Request, site: Site) -> Arrays:
         assert isinstance(request, Update)
@@ -143,15 +178,19 @@ class Averaging(Trainer[Averages]):
         return self.corrected(state.weights[: len(state.ratios)], state.ratios)
 
     def weights(self, state: Averages) -> Array:
-        return (
-            self.corrected(state.best, state.ratios) if self._stops_early else self.current(state)
-        )
+        return self.corrected(state.best, state.ratios) if state.best.size else self.current(state)
 
     def describe(self, state: Averages, weights: Array, scaling: Scaling) -> dict[str, Any]:
-        found = bare_coefficients(self.study, self.stage.model, weights, scaling)
-        return {
-            "kept_round": int(state.best_round[0]) if self._stops_early else state.round
-        } | found
+        found = coefficients.describe(self.study, self.stage.model, weights, scaling)
+        return {"kept_round": int(state.best_round[0]) if state.best.size else state.round} | found
+
+    def cautions(self, state: Averages) -> list[str]:
+        if not self._settles or self.stage.replicates.start or state.drift[0] < settling.SETTLED:
+            return []
+        return [
+            f"Its weights were still moving after {state.round} rounds, so they may fall short of "
+            'the fit. Use strategy = "newton", which is exact.'
+        ]
 
     def _share(self, site: Site) -> tuple[Array, Array]:
         """[replicate]: n_k / N and N, with rows counted as often as balancing has them."""
@@ -175,6 +214,26 @@ class Averaging(Trainer[Averages]):
     @property
     def _stops_early(self) -> bool:
         return stages.stops_early(self.study, self.stage.model)
+
+    @property
+    def _settles(self) -> bool:
+        return stages.runs_until_settled(self.study, self.stage.model)
+
+
+def _with_window(state: Averages) -> Averages:
+    """A replicate that has settled keeps its weights, however long the others take."""
+    window = state.window + state.weights
+    if state.round % settling.WINDOW:
+        return replace(state, window=window)
+    mean, is_moving = (window / settling.WINDOW).astype("f"), state.drift >= settling.SETTLED
+    drift = (np.abs(mean - state.best) * state.precision).max(axis=1)
+    return replace(
+        state,
+        window=np.zeros(window.shape),
+        best=np.where(is_moving[:, None], mean, state.best),
+        best_round=np.where(is_moving, state.round, state.best_round),
+        drift=np.where(is_moving, drift, state.drift),
+    )
 
 
 def _keep_best(state: Averages, loss: Array, patient: Array) -> Averages:

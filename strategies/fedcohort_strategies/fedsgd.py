@@ -12,6 +12,7 @@ _LEARNING_RATE = 0.5
 
 class FedSgd(Averaging):
     patient_rounds = 40
+    rarity_power = 0.85
 
     def steps(self) -> Steps:
         rate = self.model.learning_rate or _LEARNING_RATE

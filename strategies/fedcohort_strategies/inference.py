@@ -1,29 +1,57 @@
-"""A logistic model's coefficients in the features' own units, and whether they are determined."""
-
-from typing import Any
+"""Whether a logistic model's coefficients are determined, and their covariance if they are."""
 
 import numpy as np
 
 from fedcohort_core.arrays import Array
-from fedcohort_core.encoding import Scaling
 from fedcohort_core.errors import InputError
 from fedcohort_core.study import Study
 
 # Along a direction with less curvature than this, a weight's standard error is 20 or more.
 _FLAT = 2.5e-3
+# Under a penalty, a direction is flat if the rows add less than this to the penalty's curvature.
+_FLAT_BUT_FOR_THE_PENALTY = 1e-5
+# A coefficient with less of its length in the flat directions is there only by rounding.
+_ROUNDING = 1e-7
 
 
-def flat_directions(information: Array) -> Array:
-    """[parameter, direction]: those along which the loss is hardly curved."""
+def inverted(information: Array, l2: float | None) -> tuple[Array, Array]:
+    """The inverse but for the flat directions, and the projection on those; empty if none is.
+
+    l2: the ridge penalty that is in the matrix, or None if the fit has no penalty of any kind.
+    """
     values, vectors = np.linalg.eigh(information)
-    return np.asarray(vectors[:, values < _FLAT])
+    is_flat = values < _FLAT if l2 is None else np.abs(values - l2) < _FLAT_BUT_FOR_THE_PENALTY
+    curved, flat = vectors[:, ~is_flat], vectors[:, is_flat]
+    inverse = (curved / np.maximum(values[~is_flat], 1e-8)) @ curved.T
+    return inverse if curved.size else np.eye(
+        len(values)
+    ), flat @ flat.T if flat.size else np.empty(0)
+
+
+def is_undetermined(flat_shares: Array, coefficients: int) -> Array:
+    """[coefficient] flags. flat_shares: how much of each lies in the flat directions, or empty."""
+    return flat_shares > _ROUNDING if flat_shares.size else np.zeros(coefficients, dtype=bool)
+
+
+def collinearity(study: Study, flat_shares: Array) -> str:
+    """The caution for a penalised fit."""
+    terms = _quoted(study, is_undetermined(flat_shares, len(flat_shares)))
+    return (
+        f"The terms {terms} are duplicated or collinear. Only the penalty shares their effect out "
+        "among them, so they have no odds ratios. Remove one of them."
+    )
+
+
+def _quoted(study: Study, flags: Array) -> str:
+    """flags: [parameter]"""
+    names = np.resize(np.array([*study.encoding.terms, "(intercept)"]), len(flags))
+    involved = [f'"{name}"' for name in dict.fromkeys(names[flags])]
+    return ", ".join(involved[:8]) + (" and others" if involved[8:] else "")
 
 
 def refuse_undetermined(study: Study, model: str, share: Array, *, collinear: bool) -> None:
     """share: [parameter], how much of each lies in the flat directions."""
-    names = np.resize(np.array([*study.encoding.terms, "(intercept)"]), len(share))
-    involved = [f'"{name}"' for name in dict.fromkeys(names[share > 0.05 * share.max()])]
-    terms = ", ".join(involved[:8]) + (" and others" if involved[8:] else "")
+    terms = _quoted(study, share > 0.05 * share.max())
     if collinear:
         raise InputError(
             f'Model "{model}": the terms {terms} are duplicated or collinear, so with l2 = 0 '
@@ -34,52 +62,6 @@ def refuse_undetermined(study: Study, model: str, share: Array, *, collinear: bo
         "exactly, so with l2 = 0 their coefficients grow without limit. Check that no feature "
         "gives the outcome away, or set l2 above 0."
     )
-
-
-def bare_coefficients(study: Study, model: str, weights: Array, scaling: Scaling) -> dict[str, Any]:
-    """Of a logistic model trained by steps, which has no standard errors; none of a network."""
-    if study.models[model].hidden:
-        return {}
-    return {"coefficients": coefficients(study, weights, None, scaling)}
-
-
-def to_units(study: Study, scaling: Scaling) -> Array:
-    """[coefficient, parameter]: the map from the saved model's weights to its coefficients.
-
-    With more than two classes, each class is set against the first, whose own rows are zero.
-    """
-    factor, outputs = scaling.factor[0], study.outcome.outputs
-    one_class = np.diag(np.append(factor, 1.0))
-    one_class[-1, :-1] = -scaling.mean[0] * factor
-    return np.kron(np.eye(outputs) - np.eye(outputs)[0], one_class) if outputs > 1 else one_class
-
-
-def unit_directions(study: Study, scaling: Scaling, estimated: Array) -> tuple[Array, Array]:
-    """`to_units` among the estimated parameters, as rows of length 1 or 0; and their lengths."""
-    rows = to_units(study, scaling) * estimated
-    lengths = np.linalg.norm(rows, axis=1)
-    return rows / np.where(lengths > 0, lengths, 1)[:, None], lengths
-
-
-def coefficients(
-    study: Study, weights: Array, errors: Array | None, scaling: Scaling
-) -> dict[str, dict[str, float | None]]:
-    """The saved model's estimates and standard errors. errors: [coefficient], 0 if there is none.
-
-    With more than two classes, each later class against the first, as "class: term".
-    """
-    names, outputs = [*study.encoding.terms, "(intercept)"], study.outcome.outputs
-    estimates = (to_units(study, scaling) @ weights).reshape(outputs, -1)
-    errors = np.zeros(estimates.shape) if errors is None else errors.reshape(outputs, -1)
-    prefixes = [f"{group}: " for group in study.outcome.groups] if outputs > 1 else [""]
-    return {
-        prefixes[output] + names[term]: {
-            "estimate": float(estimates[output, term]),
-            "std_error": float(f"{errors[output, term]:.6g}") or None,
-        }
-        for output in (range(1, outputs) if outputs > 1 else [0])
-        for term in [-1, *np.flatnonzero(scaling.factor[0])]
-    }
 
 
 def anchor(study: Study, estimated: Array) -> Array:

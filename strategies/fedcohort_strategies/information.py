@@ -9,8 +9,10 @@ add up to the diagonal of f(H).
 
 import numpy as np
 
-from fedcohort_core.arrays import Array, Arrays
+from fedcohort_core.arrays import Array
 from fedcohort_core.privacy.randomness import Randomness
+from fedcohort_core.requests import Request
+from fedcohort_core.requests.training import Diagonal
 from fedcohort_core.secure_sum import ONE
 from fedcohort_core.site import Site
 from fedcohort_strategies.logistic import from_upper, to_upper
@@ -19,13 +21,20 @@ from fedcohort_strategies.logistic import from_upper, to_upper
 _LARGEST_ENTRY, _LARGEST_PAD = 2.0**8, 2.0**18
 
 
-def rotated(site: Site, stage: str, matrix: Array) -> Arrays:
-    """A site's part of the Hessian, and its pad."""
+def rotated(site: Site, stage: str, matrix: Array) -> Array:
+    """The upper triangle of a site's part of a matrix, in the secret basis."""
     rotation = _rotation(site, stage, len(matrix))
-    return {
-        "information": to_upper(rotation.T @ matrix @ rotation),
-        "pad": _pad(site, stage, len(matrix)),
-    }
+    return to_upper(rotation.T @ matrix @ rotation)
+
+
+def pad(site: Site, request: Request, size: int) -> Array:
+    """An upper triangle, on the grid of a secure sum, which only this site can derive.
+
+    Each round has its own, since two matrices under one pad would show their difference.
+    """
+    randomness = Randomness(site.secret, "pad", site.shared_key, request.stage, request.round)
+    uniform = randomness.uniform(size * (size + 1) // 2)
+    return np.asarray(np.rint((2 * uniform - 1) * _LARGEST_PAD * ONE) / ONE)
 
 
 def scale_of(function: Array) -> float:
@@ -37,19 +46,13 @@ def padded(function: Array, pads: Array) -> Array:
     return np.asarray(to_upper(function) / scale_of(function) + pads)
 
 
-def diagonal(site: Site, stage: str, padded: Array, directions: Array) -> Array:
+def diagonal(site: Site, request: Diagonal, directions: Array) -> Array:
     """A site's part of d'f(H)d for each of the directions: [direction, parameter], of length 1."""
     size = directions.shape[1]
-    share = from_upper(padded / site.study.sites - _pad(site, stage, size))
-    turned = directions @ _rotation(site, stage, size)
+    share = from_upper(request.padded / site.study.sites - pad(site, request, size))
+    turned = directions @ _rotation(site, request.stage, size)
     return np.asarray((turned @ share * turned).sum(axis=1))
 
 
 def _rotation(site: Site, stage: str, size: int) -> Array:
     return site.cached("rotation", stage, lambda: site.blinding(stage, "rotation").rotation(size))
-
-
-def _pad(site: Site, stage: str, size: int) -> Array:
-    """An upper triangle, on the grid of a secure sum, which only this site can derive."""
-    uniform = Randomness(site.secret, "pad", site.shared_key, stage).uniform(size * (size + 1) // 2)
-    return np.asarray(np.rint((2 * uniform - 1) * _LARGEST_PAD * ONE) / ONE)

@@ -118,6 +118,20 @@ def hessian(site: Site, weights: Array) -> Array:
     return total
 
 
+def patient_gradient_products(site: Site, weights: Array) -> Array:
+    """[parameter, parameter]: the sum over training patients of g g', where g sums their rows."""
+    layer = weights.reshape(-1, len(site.study.encoding.terms) + 1)
+    training = np.flatnonzero(site.roles[0] != TEST)
+    gradients = np.zeros((site.rows.patients, len(weights)))
+    for part in site.slabs(len(weights)) if site.shared_terms is not None else [slice(None)]:
+        rows = training[part]
+        inputs = np.pad(site.inputs(0, rows), ((0, 0), (0, 1)), constant_values=1)
+        residuals = risk(inputs @ layer.T) - site.truth[rows]
+        by_row = (residuals[:, :, None] * inputs[:, None]).reshape(len(rows), len(weights))
+        np.add.at(gradients, site.rows.patient[rows], by_row)
+    return np.asarray(gradients.T @ gradients)
+
+
 def to_upper(matrix: Array) -> Array:
     return np.asarray(matrix[np.triu_indices(len(matrix))])
 

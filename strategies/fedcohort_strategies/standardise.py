@@ -22,7 +22,7 @@ from fedcohort_strategies.rare_terms import FIRST_FOLD
 
 # A spread this far below the mean is rounding error.
 _CONSTANT = 1e-14
-HOLDERS, REFERENCES, SUMS, SQUARES, ADOPT, DONE = range(6)
+HOLDERS, REFERENCES, SUMS, BUILT_SUMS, SQUARES, ADOPT, DONE = range(7)
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,7 @@ class Moments:
     mean: Array = unknown()
     factor: Array = unknown()
     divisible: Array = unknown()
+    imputes_built_terms: bool = False
 
     @classmethod
     def given(cls, min_cell: int, scaling: Scaling) -> Moments:
@@ -56,6 +57,7 @@ class Moments:
             used,
             scaling.mean,
             scaling.factor,
+            imputes_built_terms=scaling.imputes_built_terms,
         )
 
     @property
@@ -65,29 +67,34 @@ class Moments:
     @property
     def scaling(self) -> Scaling:
         learnt = self.mean, self.factor, self.quantiles, self.classes
-        return Scaling(*learnt, divisible=self.divisible)
+        return Scaling(
+            *learnt, divisible=self.divisible, imputes_built_terms=self.imputes_built_terms
+        )
 
 
 class Standardise(Method[Moments]):
     def ask(self, state: Moments) -> Request | None:
-        stage, quantiles = self.stage.name, state.quantiles
-        return (
-            Holders(stage=stage, min_cell=state.min_cell, quantiles=quantiles),
-            References(
+        stage, quantiles, is_built = self.stage.name, state.quantiles, self.study.encoding.is_built
+        if state.step in (SUMS, BUILT_SUMS):
+            kept = state.kept & (is_built if state.step == BUILT_SUMS else ~is_built)
+            round = state.step - SUMS
+            return Sums(stage=stage, round=round, quantiles=quantiles, kept=kept, mean=state.mean)
+        return {
+            HOLDERS: Holders(stage=stage, min_cell=state.min_cell, quantiles=quantiles),
+            REFERENCES: References(
                 stage=stage, min_cell=state.min_cell, quantiles=quantiles, common=state.common
             ),
-            Sums(stage=stage, quantiles=quantiles, kept=state.kept),
-            Squares(stage=stage, quantiles=quantiles, kept=state.kept, mean=state.mean),
-            Adopt(
+            SQUARES: Squares(stage=stage, quantiles=quantiles, kept=state.kept, mean=state.mean),
+            ADOPT: Adopt(
                 stage=stage,
                 mean=state.mean,
                 factor=state.factor,
                 quantiles=quantiles,
                 classes=state.classes,
                 divisible=state.divisible,
+                imputes_built_terms=state.imputes_built_terms,
             ),
-            None,
-        )[state.step]
+        }.get(state.step)
 
     def tell(self, state: Moments, answer: Arrays) -> Moments:
         encoding = self.study.encoding
@@ -111,7 +118,12 @@ class Standardise(Method[Moments]):
             return replace(state, common=common, divisible=state.divisible & divisible)
         if "sums" in answer:
             sums = narrow(answer["sums"]) * encoding.unit
-            return replace(state, mean=sums / np.maximum(answer["observed"], 1))
+            mean = sums / np.maximum(answer["observed"], 1)
+            if state.mean.size:
+                return replace(state, mean=state.mean + mean)
+            return replace(
+                state, mean=mean, step=BUILT_SUMS if encoding.is_built.any() else SQUARES
+            )
         if "squares" in answer:
             squares = np.maximum(narrow(answer["squares"]), 0)
             spread = np.sqrt(squares / state.scaling.rows[:, None])
@@ -128,12 +140,13 @@ class Standardise(Method[Moments]):
             return self._references(request, site)
         if isinstance(request, Adopt):
             learnt = request.mean, request.factor, request.quantiles, request.classes
-            site.adopt(Scaling(*learnt, divisible=request.divisible))
+            scaling = Scaling(*learnt, divisible=request.divisible)
+            site.adopt(replace(scaling, imputes_built_terms=request.imputes_built_terms))
             return {}
         assert isinstance(request, Sums | Squares)
         unit, (observed, sums) = self.study.encoding.unit, np.zeros((2, *request.kept.shape))
         # Adding row by row, not by matrix product, keeps test rows out of even the last bits.
-        for replicate, values in _training_terms(site, request.quantiles):
+        for replicate, values in _training_terms(site, request.quantiles, request.mean):
             missing = np.isnan(values)
             if isinstance(request, Squares):
                 values -= request.mean[replicate]
@@ -187,8 +200,9 @@ class Standardise(Method[Moments]):
         return np.stack([allowed[:, list(term.features)].all(axis=1) for term in terms], axis=1)
 
 
-def _training_terms(site: Site, quantiles: Array) -> Iterator[tuple[int, Array]]:
+def _training_terms(site: Site, quantiles: Array, mean: Array) -> Iterator[tuple[int, Array]]:
     """Each replicate with copies of its training rows' terms, a run of rows at a time."""
     for rows in [slice(None)] if site.shared_terms is None else site.slabs():
         for replicate, role in enumerate(site.roles[:, rows]):
-            yield replicate, site.terms(replicate, quantiles, rows)[role != TEST]
+            fill = mean[replicate] if mean.size else None
+            yield replicate, site.terms(replicate, quantiles, rows, fill)[role != TEST]

@@ -76,11 +76,15 @@ class References(Request):
 
 
 class Sums(Request):
-    """kept: [replicate, term]"""
+    """kept, mean: [replicate, term]. The mean is empty in round 0, which finds it.
+
+    Round 1 is for the terms of splines and interactions, which are built from imputed values.
+    """
 
     sends = "each term's count and sum over the training rows"
     quantiles: np.ndarray
     kept: np.ndarray
+    mean: np.ndarray
 
     @classmethod
     def reply_shape(cls, study: Study, stage: Stage) -> Shapes:
@@ -110,6 +114,7 @@ class Adopt(Request):
     quantiles: np.ndarray
     classes: np.ndarray
     divisible: np.ndarray
+    imputes_built_terms: bool
 
     @classmethod
     def reply_shape(cls, study: Study, stage: Stage) -> Shapes:

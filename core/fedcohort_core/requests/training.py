@@ -36,7 +36,7 @@ class Gradient(Request):
 
 
 class Hessian(Request):
-    """weights, estimated: [parameter]. A second is asked for only to explain a failed fit."""
+    """weights, estimated: [parameter]. A second is asked for only to name undetermined terms."""
 
     times = 2
     sends = "the saved model's second derivatives under a secret rotation, and random numbers"
@@ -46,15 +46,34 @@ class Hessian(Request):
     @classmethod
     def reply_shape(cls, study: Study, stage: Stage) -> Shapes:
         parameters = study.logistic_network.size
-        return dict.fromkeys(("information", "pad"), (parameters * (parameters + 1) // 2,))
+        triangles: Shapes = dict.fromkeys(
+            ("information", "pad"), (parameters * (parameters + 1) // 2,)
+        )
+        return triangles | {"has_repeated_rows": ()}
+
+
+class PatientGradients(Request):
+    """The fields are those of `Hessian`. It is asked for only if some patient has several rows."""
+
+    sends = "the products of each patient's gradient, summed, under a secret rotation"
+
+    weights: np.ndarray
+    estimated: np.ndarray
+
+    @classmethod
+    def reply_shape(cls, study: Study, stage: Stage) -> Shapes:
+        parameters = study.logistic_network.size
+        return {"products": (parameters * (parameters + 1) // 2,), "patients": ()}
 
 
 class Diagonal(Request):
     """padded: the upper triangle of a matrix in the rotated basis, under the sites' pads.
 
+    The pads are those of the `Hessian` of the same round.
     in_units: whether the diagonal is wanted for the published coefficients, or for the parameters.
     """
 
+    times = 2
     sends = "a share of the standard errors, which holds nothing of the site's rows"
     padded: np.ndarray
     estimated: np.ndarray

@@ -64,7 +64,7 @@ class Centring(Method[Centres]):
         sums = np.zeros((2, *request.mean.shape))
         for rows in site.slabs():
             for replicate, role in enumerate(site.roles[:, rows]):
-                terms = site.terms(replicate, site.scaling.quantiles, rows)
+                terms = site.terms(replicate, site.scaling.quantiles, rows, request.mean[replicate])
                 inputs = standardise(terms, request.mean[replicate], request.factor[replicate])
                 inputs = inputs.clip(-4, 4)
                 # The first round needs no distances, so its rows have all their length for sums.

@@ -11,7 +11,7 @@ from fedcohort_core.arrays import Array
 from fedcohort_core.encoding import Scaling
 from fedcohort_core.requests import Request
 from fedcohort_core.study import Study
-from fedcohort_strategies.inference import bare_coefficients
+from fedcohort_strategies import coefficients
 from fedcohort_strategies.method import Trainer
 
 _FULL_SHARE = 5.0
@@ -78,7 +78,7 @@ class PrivateTrainer(Trainer[Descent]):
         return state.mean
 
     def describe(self, state: Descent, weights: Array, scaling: Scaling) -> dict[str, Any]:
-        found = bare_coefficients(self.study, self.stage.model, weights, scaling)
+        found = coefficients.describe(self.study, self.stage.model, weights, scaling)
         return {"kept_round": state.round, "clip": round(self.clip(state), 4)} | found
 
     @property
