@@ -19,9 +19,9 @@ from fedcohort_core import shared_bins
 from fedcohort_core.encoding import standardise
 from fedcohort_core.privacy.randomness import Randomness
 from fedcohort_core.splits import TEST
-from fedcohort_strategies import coverage, evaluate
+from fedcohort_strategies import coverage, evaluate, table_one
 from recording import Recording
-from synthetic import FIXED, LOGISTIC, hospitals, metric, patients, pool, study, with_split
+from synthetic import FIXED, LOGISTIC, hospitals, metric, patients, pool, run, study, with_split
 
 
 def heart():
@@ -256,3 +256,44 @@ def test_no_small_count_of_predictions_reaches_the_coordinator():
     published = recording.results["models"]["m"]["metrics"]["federated"]["all"]
     assert published["auroc"]
     assert published["accuracy"] is published["sensitivity"] is None
+
+
+@pytest.mark.parametrize("guarded", [True, False])
+def test_table_one_does_not_leave_over_a_small_sites_test_patient(guarded, monkeypatch):
+    if not guarded:
+        monkeypatch.setattr(table_one, "described_patients", lambda site: site.rows.first)
+    small = hospitals((3,), seed=4)["A"].assign(died=1)
+    recording = Recording(study(split=FIXED), with_split(hospitals() | {"small": small})).run()
+    everyone = recording.one("TableTotals").total["levels"][-1]
+    trained = recording.one("Headcount").total["trained"][0, 1]
+    tested = recording.one("Tally").total["positives"][0]
+    assert everyone - trained - tested == (0 if guarded else 1)
+
+
+def class_sizes_that_fit(estimates):
+    """The pairs of events and others that a reader of a subgroup's results cannot rule out."""
+    events, others = np.meshgrid(np.arange(10, 400), np.arange(10, 400))
+    area, ratio = estimates["auroc"]["mean"], estimates["observed_expected"]
+    variance = (np.log(ratio["high"] / ratio["low"]) / 2 / 1.96) ** 2
+    half_pairs = 2 * events * others
+    is_possible = np.abs(np.rint(area * half_pairs) / half_pairs - area) < 5.1e-8
+    is_possible &= np.abs((1 / events - 1 / (events + others)) / variance - 1) < 0.06
+    return set(zip(events[is_possible], others[is_possible], strict=True))
+
+
+@pytest.mark.parametrize("guarded", [True, False])
+def test_a_reader_cannot_count_the_events_beside_a_withheld_subgroup(guarded, monkeypatch):
+    if not guarded:
+        monkeypatch.setattr(evaluate, "_without_counts", lambda summary: summary)
+    sites = with_split(hospitals((600, 500, 400)))
+    test = pool(sites).query("split == 'test'")
+    oldest = float(np.sort(test.age)[-13])
+    table = study(split=FIXED, subgroups=[{"feature": "age", "cuts": [60, oldest]}])
+    subgroups = run(table, sites).results["models"]["m"]["subgroups"]
+    younger, older, withheld = subgroups.values()
+    assert not any(withheld.values())
+    ranked, rows = (older, test.age.between(60, oldest, "left"))
+    if older["log_loss"]:
+        ranked, rows = younger, test.age < 60
+    truth = test.died[rows].sum(), (1 - test.died[rows]).sum()
+    assert (truth in class_sizes_that_fit(ranked)) != guarded

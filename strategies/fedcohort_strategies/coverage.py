@@ -19,6 +19,7 @@ import numpy as np
 from fedcohort_core.arrays import Array, Arrays, named, unknown
 from fedcohort_core.disclosure import BLEND_SITES, resting_on
 from fedcohort_core.requests import Request, coverage
+from fedcohort_core.rows import Rows
 from fedcohort_core.site import Site
 from fedcohort_core.splits import TEST
 from fedcohort_core.study import Study
@@ -177,6 +178,19 @@ def _apart(site: Site, members: Array) -> Array:
     flags = site.rows.by_patient(members.T).astype(np.float32)
     only_first = flags.T @ (1 - flags)
     return np.asarray(only_first + only_first.T, dtype=float)
+
+
+def described_patients(site: Site) -> Rows:
+    """The first row of each patient who is in Table 1's totals.
+
+    Where the test rows are fixed, those totals less the training rows' and the covered test rows'
+    are the test rows of the sites that are left out. So such a site omits them if they are few.
+    """
+    tested = site.roles[0] == TEST
+    is_covered = site.memory["shows"]["shows"] or site.memory["coverage"]["blend"]
+    if not is_covered and 0 < site.rows.count_patients(tested) < site.min_cell:
+        return site.rows.take(~tested).first
+    return site.rows.first
 
 
 def partitions(study: Study) -> Array:

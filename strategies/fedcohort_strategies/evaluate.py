@@ -171,6 +171,8 @@ class Evaluate(Method[Assessment]):
         splits = len(self.stage.replicates)
         overall = metrics.summarise(self.study, METRICS, totals, state.rows_a_patient, splits)
         overall[:, ~metrics.of_families(METRICS, state.families)] = np.nan
+        if not state.families[Family.SCORES]:
+            overall = _without_counts(overall)
         return replace(state, step=WITHIN, round=0, overall=overall)
 
     def answer(self, request: Request, site: Site) -> Arrays:
@@ -243,6 +245,17 @@ def _with_families(state: Assessment, answer: Arrays) -> Assessment:
         site_families=site_families,
         group_families=sound[1 + len(_COUNTED) :],
     )
+
+
+def _without_counts(summary: Array) -> Array:
+    """Three decimals, and errors raised to a power of the root of two.
+
+    More digits would tell a reader the subgroup's events, and so those of the patients beside it.
+    """
+    values, errors = summary[0].round(3), summary[1]
+    is_relative = np.array([metric.scale == "positive" for metric in METRICS.values()])
+    unit = np.where(is_relative & (values > 0), values, 1)
+    return np.stack([values, unit * 2 ** (np.ceil(2 * np.log2(errors / unit)) / 2)])
 
 
 def _with_within(state: Assessment, within: Array) -> Assessment:

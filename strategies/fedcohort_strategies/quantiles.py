@@ -21,6 +21,7 @@ from fedcohort_core.requests import Request
 from fedcohort_core.requests.preparation import SECTIONS, Below, ValueCounts
 from fedcohort_core.site import Site
 from fedcohort_core.splits import TEST
+from fedcohort_strategies.coverage import described_patients
 from fedcohort_strategies.method import Method
 
 _PRECISION = 1e-3
@@ -91,7 +92,7 @@ class Quantiles(Method[Brackets]):
         features, place = np.unique(self._features, return_inverse=True)
         targets = [np.flatnonzero(place == at) for at in range(len(features))]
         everyone = self.stage.kind == "table_quantiles"
-        rows, below = site.rows.first if everyone else site.rows, np.zeros(points.shape)
+        rows, below = described_patients(site) if everyone else site.rows, np.zeros(points.shape)
         columns = site.cached("description", self.stage, lambda: rows.values.T[features])
         for replicate in self.stage.replicates:
             chosen = slice(None) if everyone else site.roles[replicate] != TEST

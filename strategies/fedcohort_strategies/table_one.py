@@ -21,6 +21,7 @@ from fedcohort_core.rows import Rows
 from fedcohort_core.site import Site
 from fedcohort_core.stages import TABLE_BINS
 from fedcohort_core.study import Study
+from fedcohort_strategies.coverage import described_patients
 from fedcohort_strategies.method import Method
 from fedcohort_strategies.ranks import midranks
 
@@ -101,9 +102,9 @@ class TableOne(Method[Description]):
         return replace(state, statistic=statistic, freedom=freedom)
 
     def answer(self, request: Request, site: Site) -> Arrays:
-        patients = site.rows.first
         if isinstance(request, SiteTable):
-            return self._column(patients, len(site.rows))
+            return self._column(site.rows.first, len(site.rows))
+        patients = described_patients(site)
         assert isinstance(request, TableCells | TableTotals | Contrasts)
         cuts = request.grid if isinstance(request, TableCells) else request.cuts
         levels, bins = [], []
