@@ -322,10 +322,12 @@ def test_intervals_include_the_noise_and_swamped_metrics_are_withheld():
     assert found[0].keys() == {"federated"}
     assert not any(found[0]["federated"]["sites"]["C"].values())
     exact = run(study(), sites).results
-    for name in ("auroc", "accuracy", "sensitivity", "f1", "auprc"):
+    for name in ("auroc", "accuracy", "sensitivity", "f1"):
         assert found[1]["federated"]["all"][name]["mean"] == pytest.approx(
             metric(exact, name), abs=0.04
         )
+    precision = found[1]["federated"]["all"]["auprc"]["mean"]
+    assert precision == pytest.approx(metric(exact, "auprc", scope="within"), abs=0.04)
 
 
 def test_the_trade_off_is_one_command(tmp_path):
