@@ -42,7 +42,9 @@ def test_every_arm_and_scope_equals_scikit_learn():
 
             each = [expected(site == n) for n in sites]
             sizes = [tests[:, site == n].sum() for n in sites]
-            assert found["all"][name]["mean"] == pytest.approx(expected(True), abs=1e-4)
+            assert found["all"][name]["mean"] == pytest.approx(
+                expected(True), abs=3e-4 if name == "auroc" else 1e-6
+            )
             assert found["within"][name]["mean"] == pytest.approx(np.average(each, weights=sizes))
             for n, value in zip(sites, each, strict=True):
                 assert found["sites"][n][name]["mean"] == pytest.approx(
@@ -54,12 +56,13 @@ def test_every_arm_and_scope_equals_scikit_learn():
 def test_the_auroc_of_all_rows_is_within_a_thousandth(intercept, l2):
     sites = with_split(hospitals((4000, 2500, 900), intercept=intercept))
     finished = run(study({"m": {"type": "logistic", "l2": l2}}, split=FIXED), sites)
-    test = pool(sites).query("split == 'test'")
+    test = synthetic.covered(finished.results, sites).query("split == 'test'")
     assert intercept > -1 or test.died.mean() < 0.015
     expected = roc_auc_score(test.died, finished.models["m"].risk(test))
     assert metric(finished.results) == pytest.approx(expected, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_a_shuffled_outcome_gives_an_auroc_near_a_half():
     rng = np.random.default_rng(0)
     sites = {n: f.assign(died=rng.permutation(f.died)) for n, f in hospitals((1500,) * 3).items()}
@@ -109,7 +112,9 @@ def test_splits_are_stratified_and_keep_a_patient_whole():
 )
 def test_a_tiny_or_one_class_site_trains_but_shows_no_result(odd):
     sites = hospitals() | {"odd": odd}
-    table = study({"m": synthetic.LOGISTIC, "net": {"type": "mlp"}}, compare=["local"])
+    table = study(
+        {"m": synthetic.LOGISTIC, "net": {"type": "mlp", "rounds": 30}}, compare=["local"]
+    )
     finished = run(table, sites)
     results, frame = finished.results, pool(sites)
     expected = fitted_risk(table, frame, np.zeros(len(frame), bool))

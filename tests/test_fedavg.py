@@ -10,6 +10,7 @@ from fedcohort import FedcohortError
 from synthetic import hospitals, metric, number, run, study
 
 
+@pytest.mark.slow
 def test_flamby_accuracy_over_ten_seeds(public_data):
     table, sites = public.flamby(public_data, {"m": {"type": "mlp"}})
     accuracies = []

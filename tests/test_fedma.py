@@ -59,7 +59,7 @@ def test_widths_grow_under_their_cap_with_odd_sites_and_predict_agrees(tmp_path)
     first, second = results["models"]["m"]["widths"]
     assert (8 < first <= 20, 4 < second <= 10) == (True, True)
     assert metric(results) > metric(results, model="lr") - 0.03
-    test = pool(sites)[:-4].query("split == 'test'")
+    test = synthetic.covered(results, sites).query("split == 'test'")
     risk = fedcohort.load_model(tmp_path / "models" / "m").risk(test)
     assert metric(results, "log_loss") == pytest.approx(log_loss(test.died, risk), abs=1e-6)
     assert "own model" in (tmp_path / "report.html").read_text()

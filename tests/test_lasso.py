@@ -26,10 +26,13 @@ def reference(l1, l2, inputs, outcome, tol=1e-11):
 def test_lasso_and_elastic_net_equal_scikit_learn_with_the_same_zeros(public_data, l1, l2):
     table, sites = public.flamby(public_data, {"m": {"type": "logistic", "l1": l1, "l2": l2}})
     table["validation"] = {"repeats": 3}
-    frame, (_, weights) = pool(sites), Bench(table, sites).train()
+    frame, (scaling, weights) = pool(sites), Bench(table, sites).train()
     terms, outcome = design(table, frame), frame.num > 0
-    for found, test in zip(weights, synthetic.tested(table, sites), strict=True):
-        expected = reference(l1, l2, standardised(terms, ~test)[~test], outcome[~test]).coef_[0]
+    assert scaling.factor[0].all()
+    tests = synthetic.tested(table, sites)
+    for found, test, is_used in zip(weights, tests, scaling.factor > 0, strict=True):
+        inputs = standardised(terms, ~test)[~test] * is_used
+        expected = reference(l1, l2, inputs, outcome[~test]).coef_[0]
         np.testing.assert_allclose(found[:-1], expected, atol=1e-5)
         np.testing.assert_array_equal(found[:-1] == 0, expected == 0)
     assert l1 < 8 or (weights == 0).any()

@@ -44,11 +44,13 @@ def test_maximum_likelihood_equals_statsmodels(public_data, data):
 def test_ridge_equals_scikit_learn_in_every_replicate(public_data, data):
     table, sites = data(public_data, {"m": synthetic.LOGISTIC})
     table["validation"] = {"repeats": 20}
-    frame, (_, weights) = pool(sites), Bench(table, sites).train()
+    frame, (scaling, weights) = pool(sites), Bench(table, sites).train()
     terms, outcome = design(table, frame), frame[table["outcome"]["column"]] > 0
-    for found, test in zip(weights, synthetic.tested(table, sites), strict=True):
+    assert scaling.factor[0].all()
+    tests = synthetic.tested(table, sites)
+    for found, test, is_used in zip(weights, tests, scaling.factor > 0, strict=True):
         reference = LogisticRegression(alpha=1, solver="newton-cholesky", tol=1e-12)
-        reference.fit(standardised(terms, ~test)[~test], outcome[~test])
+        reference.fit(standardised(terms, ~test)[~test] * is_used, outcome[~test])
         np.testing.assert_allclose(found[:-1], reference.coef_[0], atol=1e-6)
 
 

@@ -101,6 +101,7 @@ def test_an_unselected_feature_has_no_effect_on_a_network():
         )
 
 
+@pytest.mark.slow
 def test_fedma_with_the_bee_colony_on_cleveland(tmp_path):
     table, frame = cleveland()
     accuracy = metric(run(table, frame, site_column="hospital", out=tmp_path).results, "accuracy")

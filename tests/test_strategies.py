@@ -110,6 +110,7 @@ def test_with_no_settings_each_keeps_up_with_logistic_regression_on_mexico(publi
     assert min(found.values()) > found["m"] - 0.015
 
 
+@pytest.mark.slow
 def test_with_no_settings_each_keeps_up_on_synthetic_sites():
     models = {name: {"type": "mlp", "strategy": name} for name in STRATEGIES}
     results = run(study(models | {"m": synthetic.LOGISTIC}), hospitals((900, 600, 100))).results

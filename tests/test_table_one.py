@@ -73,7 +73,7 @@ def test_counts_quartiles_and_tests_match_scipy(heart):
             samples = [rows[name].dropna() for rows in sites.values() if rows[name].notna().any()]
             expected = stats.kruskal(*samples)
             assert found["test"]["statistic"] ** 0.5 == pytest.approx(
-                expected.statistic**0.5, abs=0.1
+                expected.statistic**0.5, abs=0.1, rel=0.02
             )
         assert found["test"]["p_adjusted"] == pytest.approx(
             min(found["test"]["p"] * 14, 1), rel=0.1

@@ -80,7 +80,7 @@ def problems_of(
     if logits.shape[1] == 1:
         scores, predicted, actual = logits, (logits[:, 0] > 0).astype(int), truth[:, 0]
     else:
-        scores = log_odds(np.clip(risk(logits), 1e-15, 1 - 1e-15))
+        scores = log_odds(np.clip(risk(logits.astype(float)), 1e-15, 1 - 1e-15))
         predicted, actual = logits.argmax(axis=1), truth.argmax(axis=1)
     scores = np.clip(scores, -MAX_LOGIT, MAX_LOGIT)
     shared = loss, predicted == actual, predicted

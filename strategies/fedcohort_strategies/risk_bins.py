@@ -15,6 +15,8 @@ from fedcohort_strategies.problems import Problem
 
 # The grid reaches so many standard deviations from the mean score.
 _REACH = 3.5
+# Net benefit is undefined at a threshold of 1.
+_HIGHEST_CUT = 0.9999
 # Average precision is given as a number only if the bins fix it to within this much.
 PRECISION_TOLERANCE = 0.005
 
@@ -25,6 +27,7 @@ def grid(centre: Array, spread: Array, thresholds: Array) -> Array:
     below = np.linspace(np.minimum(centre - _REACH * spread, middle), middle, half, axis=1)
     above = np.linspace(middle, np.maximum(centre + _REACH * spread, middle), half, axis=1)
     risks = blur(risk(np.hstack([below, above[:, 1:]])[..., None])[..., 0], 4)
+    risks = np.minimum(risks, _HIGHEST_CUT)
     risks[:, half - 1] = thresholds
     return np.sort(risks)
 

@@ -62,6 +62,7 @@ class JointResults(Request):
             "summary": (2, 2, len(METRICS)),
             "cuts": (2, study.outcome.outputs, CURVE_CELLS - 1),
             "bins": (2, study.outcome.outputs, 3, CURVE_CELLS),
+            "thresholds": (study.outcome.outputs,),
             "gain": (2, len(GAINS)),
             "confusion": (classes, classes),
             "classes": (classes, 2, len(BY_CLASS)),

@@ -43,6 +43,7 @@ def answer(request: Request, stage: Stage, party: Party) -> Arrays:
         summary=np.stack([joint.outgoing(), alone.outgoing()]),
         cuts=np.stack(cuts),
         bins=np.stack(bins),
+        thresholds=joint.thresholds,
         gain=by_site.published(GAINS, differences),
         classes=np.stack([by_site.published(BY_CLASS, c) for c in joint.by_class()]),
     )
