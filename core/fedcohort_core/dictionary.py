@@ -46,6 +46,8 @@ def _increasing(points: list[float]) -> list[float]:
 
 Cuts = Annotated[list[float], Field(min_length=1, max_length=99), AfterValidator(_increasing)]
 
+Wording = Annotated[str, Field(min_length=1, max_length=200)]
+
 
 def bands(cuts: list[float]) -> list[str]:
     """Names for the intervals between cuts. A cut belongs to the interval above it."""
@@ -73,6 +75,8 @@ class Number(Settings):
     invalid: Literal["error", "missing"] = Field(
         "error", description="What text, or a value out of range, counts as."
     )
+    label: Wording | None = Field(None, description="What the report calls it.")
+    unit: Wording | None = Field(None, description="For the report. It converts nothing.")
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
@@ -108,6 +112,8 @@ class Category(Settings):
     invalid: Literal["error", "missing"] = Field(
         "error", description="What an unknown level counts as."
     )
+    label: Wording | None = Field(None, description="What the report calls it.")
+    unit: Wording | None = Field(None, description="For the report. It converts nothing.")
 
     @model_validator(mode="after")
     def _distinct(self) -> Self:
@@ -135,6 +141,8 @@ class Outcome(Settings):
     unknown: Literal["error", "drop"] = Field(
         "error", description="For a row whose outcome is missing or not listed."
     )
+    label: Wording | None = Field(None, description="What the report calls it.")
+    unit: Wording | None = Field(None, description="For the report. It converts nothing.")
 
     @property
     def groups(self) -> dict[str, list[Any]]:
