@@ -189,3 +189,23 @@ def test_names_and_shapes_tell_identifiers_from_predictors(tmp_path):
     }
     assert (table["features"]["sbp"]["missing"], "leprosy" in found.text) == ([-999], False)
     assert sorted(table["features"]["dipstick"]["levels"]) == ["+", "++", "-"]
+
+
+@pytest.mark.parametrize(
+    "name", ["record_id", "RecordID", "case_id", "Study No.", "subject number", "redcap_record_id"]
+)
+def test_a_record_that_repeats_is_the_patient(tmp_path, name):
+    rows = np.arange(600)
+    others = {"row_id": rows, "ward_id": rows % 30, "doctor_id": rows % 40, "site_id": rows % 25}
+    frame = synthetic.patients(600, 0).assign(**others, **{name: 1 + rows // 6})
+    table, _ = drafted(tmp_path, frame, "died")
+    assert (table["id"], list(table["features"])) == (name, ["age", "lab", "ward"])
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [("ward_id", 30), ("doctor_id", 60), ("study_site_id", 25), ("study_id", 4), ("record_no", 12)],
+)
+def test_a_code_that_many_patients_share_is_not_the_patient(tmp_path, name, values):
+    frame = synthetic.patients(600, 0).assign(**{name: 1 + np.arange(600) % values})
+    assert "id" not in drafted(tmp_path, frame, "died")[0]

@@ -21,6 +21,12 @@ _SERIAL = "(id|no|nr|num|number|code|key)"
 _PATIENT = (
     rf"(patient|pat|pt|subject|subj|participant|person) ?{_SERIAL}?|mrn|pid|usubjid|nhs {_SERIAL}"
 )
+# A study's or a registry's own name for a patient, or for a stay that has several rows.
+_ENROLLED = (
+    "(.* )?(patient|subject|participant|record|case|study|registry|chart|enrol?lment|screening"
+    f"|randomi[sz]ation|member|client|resident|respondent|individual|donor|child) ?{_SERIAL}"
+    "|(encounter|admission|hadm|stay|icustay) ?id"
+)
 _ID = rf"(.* )?(id|mrn|identifier|uuid)|unnamed|(record|case|encounter|accession) ?{_SERIAL}?"
 _PERSON = "((patient|full|first|last|given|family) ?)?name|(.* )?surname"
 _STAFF = "(attending|doctor|physician|surgeon|nurse|clinician|provider)( name)?"
@@ -37,11 +43,25 @@ def choose_identifier(columns: list[Column]) -> Column | None:
     """A patient's before a visit's, which would split a patient."""
     patients = [c for c in columns if _called(c, _PATIENT) and c.kinds > _FEW]
     others = (c for c in columns if not _called(c, f"{_SITE}|{_PERSONAL}") and _identifies(c))
-    unique = (c for c in others if _called(c, "id|record") or c.kinds > len(c.patient) / 2)
-    return min(patients or unique, key=lambda column: column.kinds, default=None)
+    candidates = (
+        c
+        for c in others
+        if _called(c, "id|record") or _numbers_the_enrolled(c) or c.kinds > len(c.patient) / 2
+    )
+    return min(patients or candidates, key=lambda column: column.kinds, default=None)
+
+
+def _numbers_the_enrolled(column: Column) -> bool:
+    """Whether it identifies patients, however often its values repeat.
+
+    With few values, such a name belongs to a trial in a pooled table, or counts a patient's rows.
+    """
+    return _called(column, _ENROLLED) and column.kinds > 2 * _FEW
 
 
 def _identifies(column: Column) -> bool:
+    if _numbers_the_enrolled(column):
+        return True
     if _called(column, f"{_PATIENT}|{_ID}") and (column.kinds > _FEW or "id" in column.words):
         return True
     if column.kinds <= 2 * _FEW:
