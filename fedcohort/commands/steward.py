@@ -153,6 +153,7 @@ def audit(
                     print(entry.model_dump_json())
             else:
                 show(briefing.describe_audit(store.entries()))
+                show(["Bytes include each message's header. A report counts only its numbers."])
                 show(briefing.describe_ledger(store))
                 show([f"The audit chain verifies. Its last hash is {store.head}."])
     except sqlite3.Error as error:
