@@ -74,10 +74,14 @@ def progress_bars() -> Iterator[driver.Progress]:
 
 def show_results(results: dict[str, Any], folder: Path) -> None:
     from fedcohort_core.metrics import METRICS
-    from fedcohort_server.report.reading import omissions
+    from fedcohort_server.report.reading import leakage, omissions
 
     vertical = "holder" in results
-    shown = ["accuracy", "log_loss"] if vertical else ["auroc", "accuracy", "log_loss"]
+    scope, title, shown = "within", "AUROC within sites", ["auroc", "accuracy", "log_loss"]
+    if vertical:
+        scope, title, shown = "all", "AUROC (95% interval)", ["accuracy", "log_loss"]
+    elif "privacy" in results:
+        scope, title, shown = "all", "AUROC (95% interval)", ["accuracy"]
     table = Table(
         Column("Model", overflow="fold"),
         "Arm",
@@ -85,21 +89,23 @@ def show_results(results: dict[str, Any], folder: Path) -> None:
         pad_edge=False,
         padding=(0, 0, 0, 1),
     )
-    table.add_column("AUROC (95% interval)" if vertical else "AUROC within sites", no_wrap=True)
+    table.add_column(title, no_wrap=True)
     for name in shown:
         table.add_column(METRICS[name].title, justify="right")
     for name, model in results["models"].items():
         for arm, scopes in model["metrics"].items():
-            within = scopes["within"]["auroc"]
+            area = scopes[scope]["auroc"]
             table.add_row(
                 name if arm == "federated" else "",
                 arm,
-                "{mean:.3f} ({low:.3f} to {high:.3f})".format(**within) if within else "withheld",
+                "{mean:.3f} ({low:.3f} to {high:.3f})".format(**area) if area else "withheld",
                 *(f"{v['mean']:.3f}" if (v := scopes["all"][m]) else "withheld" for m in shown),
             )
     out.print(table, soft_wrap=False)
     if vertical:
         out.print(f"Local is {results['holder']} alone.")
+    elif scope == "all":
+        out.print("These are on all sites' test rows together, and include the noise.")
     else:
         out.print(
             "Compare arms within sites (95% interval). The other columns are on all test rows."
@@ -109,7 +115,8 @@ def show_results(results: dict[str, Any], folder: Path) -> None:
         out.print(f"Spent at each site: epsilon {most['epsilon']:.3g}, delta {most['delta']:g}.")
     notes = [
         *results["notes"],
-        *omissions(results),
-        *(f"{name}: {c}" for name, model in results["models"].items() for c in model["cautions"]),
+        *omissions(results, {}),
     ]
+    for name, model in results["models"].items():
+        notes += [f"{name}: {caution}" for caution in (*leakage(model), *model["cautions"])]
     show([*(f"Note: {note}" for note in notes), f"Report: {folder / 'report.html'}"])

@@ -1,9 +1,11 @@
 """How every figure looks, and how it becomes SVG."""
 
 import io
+import textwrap
 import warnings
 from collections.abc import Callable, Sequence
 from functools import wraps
+from os.path import commonprefix
 from typing import Any
 
 import matplotlib as mpl
@@ -19,6 +21,9 @@ ARM_COLOURS = dict(
 ARM_COLOURS["partner"] = ARM_COLOURS["personalised"]
 GREY = "#777777"
 WIDTH = 8.6
+# The characters on one line of a label.
+_LINE = 34
+_CUT = "\N{HORIZONTAL ELLIPSIS}"
 _STYLE: dict[Any, Any] = {
     # Text stays text, and a dollar sign in a name is not mathematics.
     "svg.fonttype": "none",
@@ -52,13 +57,30 @@ def as_svg[**P](draw: Callable[P, Figure | None]) -> Callable[P, str | None]:
     return render
 
 
-def short(name: str) -> str:
+def short(name: str, most: int = _LINE) -> str:
     name = "".join(character for character in name if character.isprintable())
-    return name if len(name) <= 34 else f"{name[:22]}\N{HORIZONTAL ELLIPSIS}{name[-10:]}"
+    return name if len(name) <= most else f"{name[: most - 12]}{_CUT}{name[-10:]}"
+
+
+def short_labels(names: Sequence[str], most: int = _LINE) -> list[str]:
+    """Names cut to about `most` characters. Those that would look alike show where they differ."""
+    alike: dict[str, list[str]] = {}
+    for name in names:
+        alike.setdefault(short(name, most), []).append(name)
+    labels: list[str] = []
+    for name in names:
+        label = short(name, most)
+        if len(fellows := alike[label]) > 1:
+            start = max(len(commonprefix(fellows)) - 4, 0)  # noqa: RUF071
+            label = short(name[: most // 3] + _CUT + name[start : start + most // 2] + _CUT, most)
+        labels.append(f"{label} ({len(labels) + 1})" if label in labels else label)
+    return labels
 
 
 def rows_figure(labels: Sequence[str], panels: int, pitch: float) -> tuple[Figure, list[Axes]]:
     """Panels that share one labelled row for each label, the first on top."""
+    lines = [textwrap.wrap(label, _LINE) or [""] for label in short_labels(labels, 56)]
+    pitch = max(pitch, 0.16 * max(map(len, lines)))
     figure = Figure((WIDTH - 1.2, pitch * (len(labels) + 1)))
     spacing = {"wspace": 0.14, "left": 0.1, "right": 1, "top": 1, "bottom": 0}
     axes = list(figure.subplots(1, panels, squeeze=False, gridspec_kw=spacing)[0])
@@ -68,7 +90,7 @@ def rows_figure(labels: Sequence[str], panels: int, pitch: float) -> tuple[Figur
         panel.locator_params(axis="x", nbins=4)
         for row in range(0, len(labels), 2):
             panel.axhspan(row - 0.5, row + 0.5, color="#f3f4f6", linewidth=0, zorder=0)
-    axes[0].set_yticks(range(len(labels)), list(map(short, labels)))
+    axes[0].set_yticks(range(len(labels)), list(map("\n".join, lines)))
     axes[0].tick_params(axis="y", length=0)
     return figure, axes
 

@@ -59,6 +59,8 @@ def _outline(study: Study, driver: Driver, patients: Array, noise: float) -> dic
     sizes = noisy_results.shown(patients[:, 0].sum(axis=(1, 2)), noise * (2 * len(classes)) ** 0.5)
     counts = noisy_results.shown(patients[:, 0, 0].sum(axis=0), noise * len(sites) ** 0.5)
     everyone = float(noisy_results.shown(patients[:, 0].sum(), noise * patients[:, 0].size ** 0.5))
+    training = patients[:, 0, 0]
+    trained_total = float(noisy_results.shown(training.sum(), noise * training.size**0.5))
     trained_on = dict(zip(classes, map(whole, counts), strict=True))
     spent = {}
     for site, size in zip(sites, census.site_sizes(patients), strict=True):
@@ -87,6 +89,11 @@ def _outline(study: Study, driver: Driver, patients: Array, noise: float) -> dic
             for site, n in zip(sites, sizes, strict=True)
         },
         "training_patients": {"saved": trained_on, "split": trained_on},
+        "totals": {
+            "rows": None,
+            "patients": whole(everyone),
+            "training_patients": whole(trained_total),
+        },
         "privacy": {"noise": study.privacy.noise, "patients": whole(everyone), "sites": spent},
         "table_one": None,
         "attrition": None,

@@ -4,6 +4,7 @@ import errno
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from fedcohort_core.plan import plan
 from fedcohort_core.saved_model import SavedModel
 from fedcohort_core.study import Study
 from fedcohort_core.vertical.study import VerticalStudy
-from fedcohort_server import run_folder
+from fedcohort_server import run_folder, totals
 from fedcohort_server.checkpoints import Checkpoints
 from fedcohort_server.conduct import Findings, Pooled, conduct
 from fedcohort_server.conduct_vertical import ClearArms, conduct_vertical
@@ -73,6 +74,10 @@ class Coordinator:
             with threadpool_limits(1):
                 self.findings = self._conduct(driver)
             self.findings.results["sites_with_too_few_cases"] = ineligible
+            self.findings.results["run"] = {
+                "id": None if self.study.simulated else hello.run,
+                "date": datetime.now(UTC).date().isoformat(),
+            }
             self._publish(self.findings)
         if saved:
             saved.delete_totals()
@@ -102,7 +107,9 @@ class Coordinator:
         if isinstance(self.study, VerticalStudy):
             return Findings(conduct_vertical(self.study, driver, self.clear_arms), {}, None)
         if not self.study.privacy:
-            return conduct(self.study, driver, self.pooled, self.saved)
+            findings = conduct(self.study, driver, self.pooled, self.saved)
+            findings.results["totals"] = totals.totals(self.study, findings.results)
+            return findings
         # Imported here because Opacus takes three seconds.
         from fedcohort_server.conduct_private import conduct_private
 

@@ -15,7 +15,9 @@ from fedcohort_core.encoding import Scaling
 from fedcohort_core.metrics import Metric
 from fedcohort_core.plan import Plan
 from fedcohort_core.study import Study
+from fedcohort_server import totals
 from fedcohort_server.checkpoints import Effort
+from fedcohort_server.report import names
 from fedcohort_strategies import risk_bins
 from fedcohort_strategies.census import Counts
 from fedcohort_strategies.coverage import Coverage
@@ -43,6 +45,7 @@ def outline(
     trained = np.where(coverage.untested, counts.trained[0], counts.trained)
     trained = rounded(trained, trained, counts.min_cell)
     takes_remainder = zip(study.subgroups, coverage.takes_remainder, strict=True)
+    training_rows = float(moments.scaling.rows[0])
     classes, drops = list(study.outcome.groups), study.drops_rows
     return heading(study, counts.min_cell) | {
         "sites": {
@@ -53,6 +56,7 @@ def outline(
             "saved": dict(zip(classes, map(whole, trained[0]), strict=True)),
             "split": dict(zip(classes, map(whole, trained[study.tested.start]), strict=True)),
         },
+        "training_rows": totals.training_rows(study, map(whole, counts.rows), training_rows),
         "attrition": _attrition(study, sites, counts),
         "omitted_terms": {} if study.external else _omitted(study, moments),
         "quantiles": _quantiles(study, moments.quantiles[0]),
@@ -150,9 +154,9 @@ def _listed(values: Array) -> list[float | None]:
 def _quantiles(study: Study, quantiles: Array) -> dict[str, dict[str, float]]:
     """The saved model's cut points, knots and outlier limits, by feature and percentile."""
     found: dict[str, dict[str, float]] = {}
-    names = list(study.features)
+    columns = list(study.features)
     for (feature, probability), value in zip(study.encoding.targets, quantiles, strict=True):
-        found.setdefault(names[feature], {})[f"{100 * probability:.4g}"] = float(value)
+        found.setdefault(columns[feature], {})[f"{100 * probability:.4g}"] = float(value)
     return found
 
 
@@ -212,16 +216,17 @@ def _coverage_notes(study: Study, sites: list[str], coverage: Coverage) -> Itera
             "too few test patients in a class: a total less the other sites' results would give "
             "theirs away."
         )
+    shown = names.subgroups(study)
     flags = zip(study.subgroups, coverage.takes_remainder, coverage.ranking_only, strict=True)
     for subgroup, takes_remainder, ranking_only in flags:
         if takes_remainder:
             yield (
-                f'The subgroup "{subgroup.name}" includes the fewer than {min_cell} test patients '
-                "who are in no other shown subgroup of that feature. Subtraction would otherwise "
-                "give them away."
+                f'The subgroup "{shown[subgroup.name]}" includes the fewer than {min_cell} test '
+                "patients who are in no other shown subgroup of that feature. Subtraction would "
+                "otherwise give them away."
             )
         if ranking_only:
             yield (
-                f'The subgroup "{subgroup.name}" has only its AUROC and observed over expected. '
-                "More would give away, by subtraction, the patients in no shown subgroup."
+                f'The subgroup "{shown[subgroup.name]}" has only its AUROC and observed over '
+                "expected. More would give away, by subtraction, the patients in no shown subgroup."
             )

@@ -63,7 +63,7 @@ def write_report(out: Path, study: Study, found: dict[str, Any]) -> None:
     # Imported here because the plotting library takes half a second.
     from fedcohort_server.report import page
 
-    for name, content in page.render(study, found).items():
+    for name, content in page.render(study, found, out.resolve().name).items():
         (out / name).parent.mkdir(exist_ok=True)
         files.write(out / name, content)
 

@@ -16,10 +16,11 @@ from fedcohort_core.drawing import (
     as_svg,
     intervals,
     rows_figure,
-    short,
+    short_labels,
 )
-from fedcohort_core.metrics import METRICS, Z
+from fedcohort_core.metrics import METRICS
 from fedcohort_core.study import Study
+from fedcohort_server.report import names
 from fedcohort_server.report.tables import local_epochs
 from fedcohort_server.report.wording import Results, arm_name, count, plural, size
 
@@ -31,9 +32,10 @@ def flow(study: Study, results: Results) -> Figure:
     trained, sites = results["training_patients"], results["sites"]
 
     def by_class(counts: dict[str, int | None]) -> str:
-        return "\n".join(f"{short(name)}: {count(n)}" for name, n in list(counts.items())[:4])
+        classes = zip(short_labels(list(counts), 24), counts.values(), strict=True)
+        return "\n".join(f"{name}: {count(patients)}" for name, patients in classes)
 
-    top = f"{size(results)} analysed at {plural(len(sites), 'site')}"
+    top = f"{size(results).capitalize()} analysed at {plural(len(sites), 'site')}"
     if study.drops_rows and not study.privacy:
         dropped = sum(site["excluded"] or 0 for site in sites.values())
         top += f"\nafter dropping about {dropped:,} incomplete rows"
@@ -49,14 +51,16 @@ def flow(study: Study, results: Results) -> Figure:
         f"Test patients\n{tested}",
         f"Patients of the saved model\n{by_class(trained['saved'])}",
     ]
-    figure = Figure((WIDTH, 1.9))
+    # The panel's vertical unit is 1.9 inches, and it grows downwards by a line for each class.
+    bottom = -0.085 * max(len(trained["saved"]) - 3, 0)
+    figure = Figure((WIDTH, 1.9 * (1 - bottom)))
     panel = figure.add_axes((0, 0, 1, 1), frameon=False, xticks=[], yticks=[])
     box = {"boxstyle": "round,pad=0.6", "facecolor": "#f3f4f6", "edgecolor": GREY}
     for x, text in zip((0.17, 0.5, 0.83), boxes, strict=True):
         panel.plot([0.5, 0.5, x, x], [0.85, 0.62, 0.62, 0.45], color=GREY, linewidth=1)
         panel.text(x, 0.46, text, ha="center", va="top", bbox=box)
     panel.text(0.5, 0.8, top, ha="center", va="bottom", bbox=box)
-    panel.set(xlim=(0, 1), ylim=(0, 1))
+    panel.set(xlim=(0, 1), ylim=(bottom, 1))
     return figure
 
 
@@ -68,10 +72,10 @@ def class_ratios(study: Study, results: Results) -> Figure | None:
     ratios = [own[1] / own[0] if len(own) == 2 and all(own) else 0 for own in counts]
     if not any(ratios):
         return None
-    names = [
+    labels = [
         site if ratio else f"{site} (withheld)" for site, ratio in zip(sites, ratios, strict=True)
     ]
-    figure, (panel,) = rows_figure(names, 1, 0.19)
+    figure, (panel,) = rows_figure(labels, 1, 0.19)
     panel.barh(range(len(ratios)), ratios, height=0.6)
     panel.set_xlabel("Cases for each non-case")
     return figure
@@ -86,16 +90,18 @@ def forest(model: dict[str, Any]) -> Figure | None:
     def column(found: dict[str, Any], metric: str, arm: str = "") -> list[Any]:
         new = spread.get(arm, {}).get(metric) if arm != "local" else None
         own = [*(site[metric] for site in found["sites"].values()), found["within"][metric], new]
-        return own[: len(names)]
+        return own[: len(labels)]
 
     sites = arms["federated"]["sites"]
-    names = [site if found["auroc"] else f"{site} (withheld)" for site, found in sites.items()]
-    names += ["Mean within sites", *["A new site"] * any(spread.get("federated", {}).values())]
+    labels = [site if found["auroc"] else f"{site} (withheld)" for site, found in sites.items()]
+    labels.append("Mean within sites")
+    if any(spread.get("federated", {}).values()):
+        labels.append("A new site")
     beside = {"auroc": "local"}
     # A private study has no calibration.
     if arms["federated"]["within"]["observed_expected"]:
         beside["observed_expected"] = "personalised"
-    figure, panels = rows_figure(names, len(beside) + ("gain" in model), 0.27)
+    figure, panels = rows_figure(labels, len(beside) + ("gain" in model), 0.27)
     for panel, (metric, other) in zip((panels[0], panels[-1]), beside.items(), strict=False):
         drawn = [arm for arm in ("federated", other) if arm in arms]
         for arm, shift in zip(drawn, (-0.17, 0.17) if other in arms else (0,), strict=True):
@@ -119,9 +125,8 @@ def curves(model: dict[str, Any]) -> Figure | None:
     if not shared:
         return None
     if len(shared) > 1:
-        lines = [
-            (short(f"class {n}"), COLOURS[at % 7], c) for at, (n, c) in enumerate(shared.items())
-        ]
+        classes = zip(short_labels([f"class {n}" for n in shared]), shared.values(), strict=True)
+        lines = [(name, COLOURS[at % 7], curve) for at, (name, curve) in enumerate(classes)]
     else:
         arms = model["curves"].items()
         lines = [(arm_name(arm), ARM_COLOURS[arm], c) for arm, own in arms for c in own.values()]
@@ -162,18 +167,24 @@ def curves(model: dict[str, Any]) -> Figure | None:
 
 
 @as_svg
-def odds_ratios(model: dict[str, Any]) -> Figure | None:
-    """The terms furthest from no effect, in standard errors."""
-    terms = {
-        term: (found["estimate"], Z * found["std_error"])
-        for term, found in model.get("coefficients", {}).items()
-        if found["std_error"] and not term.endswith("(intercept)") and abs(found["estimate"]) < 9
+def odds_ratios(study: Study, model: dict[str, Any]) -> Figure | None:
+    """The odds ratios that have an interval and are furthest from 1, in widths of it."""
+    logarithms = {
+        term: {end: math.log(ratio[end]) for end in ("mean", "low", "high")}
+        for term, ratio in model.get("odds_ratios", {}).items()
+        if ratio["low"] and ratio["high"] and ratio["low"] < ratio["high"]
     }
-    strongest = sorted(terms, key=lambda term: -abs(terms[term][0]) / terms[term][1])[:MOST_TERMS]
-    if not (shown := [term for term in terms if term in strongest]):
+    strength = {
+        term: abs(span["mean"]) / (span["high"] - span["low"])
+        for term, span in logarithms.items()
+        if abs(span["mean"]) < 9
+    }
+    strongest = sorted(strength, key=lambda term: -strength[term])[:MOST_TERMS]
+    if not (shown := [term for term in strength if term in strongest]):
         return None
-    figure, (panel,) = rows_figure(shown, 1, 0.21)
-    spans = [{"mean": m, "low": m - r, "high": m + r} for m, r in map(terms.__getitem__, shown)]
+    labels = names.terms(study)
+    figure, (panel,) = rows_figure([labels.get(term, term) for term in shown], 1, 0.21)
+    spans = [logarithms[term] for term in shown]
     intervals(panel, spans, COLOURS[0], "")
     panel.axvline(0, color=GREY, linewidth=0.8)
     low, high = np.clip(panel.get_xlim(), -9.5, 9.5)
@@ -208,7 +219,7 @@ def learning(study: Study, results: Results) -> Figure | None:
                 "Local epochs": np.array(curve["rounds"]) * local_epochs(study, name, model),
                 "kB from a site": np.maximum(curve["bytes_sent"], 1) / 1000,
             }
-            panel.plot(np.log10(spent[axis]), np.array(curve[key], float), style, label=short(name))
+            panel.plot(np.log10(spent[axis]), np.array(curve[key], float), style)
         panel.set(title=titles[key], xlabel=axis)
         panel.xaxis.set_major_locator(MaxNLocator(4, integer=True))
         panel.xaxis.set_major_formatter(
@@ -216,7 +227,7 @@ def learning(study: Study, results: Results) -> Figure | None:
         )
     panels[-1].set_axis_off()
     lines = panels[0].get_lines()
-    panels[-1].legend(lines, list(map(short, traced)), loc="upper left", borderaxespad=0)
+    panels[-1].legend(lines, short_labels(list(traced)), loc="upper left", borderaxespad=0)
     return figure
 
 
@@ -228,10 +239,11 @@ def tradeoff(points: list[dict[str, Any]]) -> Figure:
     for panel, (key, title) in zip(
         panels, {"auroc": "AUROC", "accuracy": "Accuracy"}.items(), strict=True
     ):
-        for name in points[0]["models"]:
+        models = list(points[0]["models"])
+        for name, label in zip(models, short_labels(models), strict=True):
             own = [point["models"][name][key] or {} for point in points]
             mean, low, high = ([v.get(end, np.nan) for v in own] for end in ("mean", "low", "high"))
-            (line,) = panel.plot(places, mean, marker="o", markersize=4, label=short(name))
+            (line,) = panel.plot(places, mean, marker="o", markersize=4, label=label)
             panel.fill_between(places, low, high, color=line.get_color(), alpha=0.15, linewidth=0)
         panel.set_xticks(places, [f"{p['epsilon']:g}" if p["epsilon"] else "none" for p in points])
         panel.set(title=title, xlabel="Epsilon")

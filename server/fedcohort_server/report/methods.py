@@ -1,30 +1,34 @@
 """A methods section, ready to paste."""
 
-from typing import Any
-
-from fedcohort_core import stages
-from fedcohort_core.dictionary import Number
-from fedcohort_core.model_settings import Logistic
+from fedcohort_core.dictionary import Category, Number, label
 from fedcohort_core.study import Study
-from fedcohort_server.heterogeneity import FEWEST_SITES
-from fedcohort_server.report.wording import Results, listed, plural, size
+from fedcohort_server.report import captions, cohort_methods, model_methods, names
+from fedcohort_server.report.wording import Results, listed, plural, size, training_size
 
 
 def paragraphs(study: Study, results: Results) -> list[str]:
-    testing = f"{validation(study, results)} {measures(study)} {heterogeneity(study, results)}"
-    if study.external:
-        first = f"{setting(study, results)} {missing_data(study)}"
-        return [
-            first,
-            testing,
-            description(results),
-        ]
-    return [
-        f"{setting(study, results)} {preparation(study)} {missing_data(study)}",
-        " ".join([*(model(study, n, m) for n, m in results["models"].items()), balancing(study)]),
-        f"{testing} {updating(study)}",
-        description(results),
-    ]
+    testing = [validation(study, results), coverage(results), measures(study, results)]
+    testing += [heterogeneity(results), model_methods.updating(study)]
+    data = [setting(study, results), outcome(study)]
+    training = [model_methods.models(study, results)]
+    if not study.external:
+        data.append(preparation(study))
+        training.append(model_methods.balancing(study))
+    data.append(missing_data(study))
+    cohort = [cohort_methods.eligibility(study, results)]
+    parts = data, cohort, training, testing, [description(results)]
+    return [" ".join(filter(None, sentences)) for sentences in parts]
+
+
+def outcome(study: Study) -> str:
+    groups = study.outcome.groups.items()
+    classes = "; ".join(f"{name} was {listed(map(label, values), 12)}" for name, values in groups)
+    if isinstance(study.outcome.classes, list):
+        classes = f"its classes were {listed(study.outcome.groups, 20)}"
+    column = f'the column "{study.outcome.column}"'
+    if study.outcome.label:
+        column = f'"{names.with_unit(study, study.outcome.column)}", from {column}'
+    return f"The outcome was {column}: {classes}."
 
 
 def setting(study: Study, results: Results) -> str:
@@ -62,14 +66,19 @@ def preparation(study: Study) -> str:
         fate = "set to them" if rules.outlier_action == "clip" else "treated as missing"
         low, high = rules.outliers
         steps.append(f"Numbers beyond percentiles {low:g} and {high:g} were {fate}.")
-    if binned := [name for name, feature in numbers.items() if feature.bins]:
+    if binned := [names.variable(study, n) for n, feature in numbers.items() if feature.bins]:
         steps.append(f"We grouped {listed(binned, 20)} into bands.")
-    if curved := [name for name, feature in numbers.items() if feature.spline]:
+    if curved := [names.variable(study, n) for n, feature in numbers.items() if feature.spline]:
         steps.append(f"We modelled {listed(curved, 20)} by restricted cubic splines.")
-    if rules.interactions:
-        steps.append(
-            f"We added the interactions {listed(map(' by '.join, rules.interactions), 20)}."
-        )
+    if pairs := [[names.variable(study, n) for n in pair] for pair in rules.interactions]:
+        steps.append(f"We added the interactions {listed(map(' by '.join, pairs), 20)}.")
+    references = [
+        f'"{label(feature.levels[0])}" for {names.variable(study, column)}'
+        for column, feature in study.features.items()
+        if isinstance(feature, Category) and feature.levels != [0, 1]
+    ]
+    if references:
+        steps.append(f"As reference levels we took {listed(references, 20)}.")
     if study.privacy:
         return " ".join([*steps, "Predictors were scaled by declared ranges and noisy moments."])
     steps.append(
@@ -100,55 +109,6 @@ def missing_data(study: Study) -> str:
     return " ".join(steps)
 
 
-def model(study: Study, name: str, found: dict[str, Any]) -> str:
-    if study.external:
-        return f'The model "{name}" was trained in the study "{found["trained_in"]}".'
-    search = study.models[name].select.replace("_", " ")
-    where = "on a quadratic approximation of the federation's logistic log-likelihood"
-    if found.get("search") == "site":
-        where = "at each site and a weighted vote"
-    selection = f" Within each split, its features were chosen by a {search} search {where}."
-    return _fitting(study, name, found) + selection * (search != "none")
-
-
-def _fitting(study: Study, name: str, found: dict[str, Any]) -> str:
-    settings = study.models[name]
-    kind = "multinomial logistic regression" if study.outcome.outputs > 1 else "logistic regression"
-    if settings.hidden:
-        kind = f"a perceptron with ReLU layers of {listed(map(str, settings.hidden), 20)} units"
-    if isinstance(settings, Logistic) and settings.strategy == "newton":
-        chosen = " chosen by five-fold cross-validation" * (settings.l1 == "auto")
-        penalties = [f"an L1 penalty of {found['l1']:.3g}{chosen}"] * bool(settings.l1)
-        penalties += [f"an L2 penalty of {settings.l2:g}"] * bool(settings.l2)
-        return (
-            f'The model "{name}" was {kind} with {listed(penalties) or "no penalty"}, fitted from '
-            "summed gradients by a quasi-Newton method, which gives the pooled solution."
-        )
-    length = plural(settings.rounds or found["kept_round"], "round")
-    if study.privacy:
-        return (
-            f'The model "{name}" was {kind}, trained by the private form of the '
-            f"{settings.strategy} strategy for {length}, with clipping at {found['clip']:.2g}."
-        )
-    stopped = ", a number chosen on a fifth of the training rows" * stages.stops_early(study, name)
-    epochs = plural(found.get("local_epochs", settings.local_epochs), "local epoch")
-    return (
-        f'The model "{name}" was {kind}, trained by the {settings.strategy} strategy with '
-        f"{epochs} of {settings.optimizer.upper()} a round, "
-        f"for {length}{stopped}."
-    )
-
-
-def balancing(study: Study) -> str:
-    used = [f'{m.balance} for "{name}"' for name, m in study.models.items() if m.balance != "none"]
-    if not used:
-        return "Classes were not rebalanced."
-    return (
-        f"Classes were balanced in training rows ({listed(used, 30)}), and the intercepts then "
-        "refitted to the unbalanced training rows."
-    )
-
-
 def validation(study: Study, results: Results) -> str:
     rules = study.validation
     if study.external:
@@ -156,10 +116,14 @@ def validation(study: Study, results: Results) -> str:
             "The model and its preprocessing were applied unchanged, and every row was a test row."
         )
     if rules.split:
-        steps = ["Each site marked its test rows beforehand, and the final model saw none of them."]
+        steps = [
+            f"Each site marked its test rows beforehand, {split_column(study)}. The final model "
+            f"saw none of them, and was trained on {training_size(study, results)}."
+        ]
     elif study.privacy:
         steps = [
-            f"A keyed hash made each patient a test patient with chance {rules.test_fraction:.0%}."
+            f"A keyed hash made each patient a test patient with chance {rules.test_fraction:.0%}.",
+            f"The final model was trained on the others, {training_size(study, results)}.",
         ]
     else:
         steps = [
@@ -175,50 +139,67 @@ def validation(study: Study, results: Results) -> str:
     return " ".join(steps)
 
 
-def threshold(study: Study) -> str:
-    chosen = study.validation.threshold
-    return "the prevalence in the training rows" if chosen == "prevalence" else f"{chosen:g}"
+def split_column(study: Study) -> str:
+    assert study.validation.split
+    values = " or ".join(f'"{label(value)}"' for value in study.validation.split.test)
+    return f'by {values} in the column "{study.validation.split.column}"'
 
 
-def measures(study: Study) -> str:
+def coverage(results: Results) -> str:
+    left_out = results.get("sites_left_out_of_all")
+    if not left_out:
+        return ""
+    if len(left_out) == len(results["sites"]):
+        return "There were too few test patients in a class for performance to be reported."
+    return f"Performance leaves out {listed(left_out, 40)}, with too few test patients in a class."
+
+
+def threshold(study: Study, results: Results) -> str:
+    if study.validation.threshold != "prevalence":
+        return f"{study.validation.threshold:.10g}"
+    risks = captions.thresholds(study, results)
+    return "the prevalence in the training rows" + (f" ({risks})" if risks else "")
+
+
+def measures(study: Study, results: Results) -> str:
     if study.noised:
         return (
             "Performance was estimated from noisy counts of test patients by class and band of "
-            f"risk, with a threshold of {threshold(study)}. The 95% intervals include the noise."
+            f"risk, with a threshold of {threshold(study, results)}. The 95% intervals include "
+            "the noise."
         )
-    classes = " Each class was set against the rest, and the results averaged." * (
-        study.outcome.outputs > 1
-    )
-    reuse = ", allowing for their reuse across splits" * (len(study.tested) > 1)
-    paired = "local" in study.validation.compare and not study.external
-    return (
+    sentences = [
         "We measured discrimination (AUROC, average precision), calibration (slope, intercept, "
         "observed over expected), the Brier score and net benefit. Sensitivity, specificity, "
-        f"precision and F1 used a threshold of {threshold(study)}.{classes} The 95% intervals "
-        f"reflect the sampling of patients{reuse}."
-        + " Differences in AUROC used DeLong's paired variance."
-        * paired
-    )
+        f"precision, F1 and net benefit used a threshold of {threshold(study, results)}."
+    ]
+    if study.outcome.outputs > 1:
+        sentences.append("Each class was set against the rest, and the results averaged.")
+    reuse = ", allowing for their reuse across splits" if len(study.tested) > 1 else ""
+    sentences.append(f"The 95% intervals reflect the sampling of patients{reuse}.")
+    if any("gain" in model for model in results["models"].values()):
+        sentences.append("Differences in AUROC used DeLong's paired variance.")
+    return " ".join(sentences)
 
 
-def heterogeneity(study: Study, results: Results) -> str:
-    if study.privacy or len(results["sites"]) < FEWEST_SITES:
+def heterogeneity(results: Results) -> str:
+    """A meta-analysis needs three sites with results, so many a study has none."""
+    pooled = [
+        analysis["sites"]
+        for model in results["models"].values()
+        for arm in model["heterogeneity"].values()
+        for analysis in arm.values()
+        if analysis
+    ]
+    if not pooled:
         return ""
+    sites = "sites"
+    if max(pooled) < len(results["sites"]):
+        sites = f"the {max(pooled)} of the {len(results['sites'])} sites that had results"
     return (
-        "Differences between sites were summarised by random-effects meta-analysis, with a 95% "
+        f"Differences between {sites} were summarised by random-effects meta-analysis, with a 95% "
         "prediction interval for a new site."
     )
-
-
-def updating(study: Study) -> str:
-    verbs = {
-        "recalibrate": "recalibrated the intercept of",
-        "fine_tune": "fine-tuned and recalibrated",
-    }
-    done = [
-        f'{verbs[m.personalise]} "{n}"' for n, m in study.models.items() if m.personalise in verbs
-    ]
-    return f"On its own training rows, each site {listed(done, 20)}." if done else ""
 
 
 def description(results: Results) -> str:
@@ -229,4 +210,6 @@ def description(results: Results) -> str:
         "binned numbers, with Bonferroni's correction. "
     )
     rounding = "To protect patients, counts were rounded to the nearest 5 and small ones withheld."
-    return tests * (len(results["sites"]) > 1) + rounding
+    if any(row["test"] for row in results["table_one"].values()):
+        return tests + rounding
+    return rounding

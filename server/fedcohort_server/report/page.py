@@ -6,12 +6,25 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from fedcohort_core.study import Study
 from fedcohort_core.vertical.study import VerticalStudy
-from fedcohort_server.report import figures, methods, reading, tables, tripod, vertical
+from fedcohort_server import totals
+from fedcohort_server.report import (
+    captions,
+    coefficients,
+    figures,
+    methods,
+    reading,
+    table_one,
+    tables,
+    tripod,
+    vertical,
+)
 from fedcohort_server.report.tables import Table
 
 
-def render(study: Study, results: dict[str, Any]) -> dict[str, str]:
-    """Each file's content by its path in the run's folder."""
+def render(study: Study, results: dict[str, Any], folder: str | None = None) -> dict[str, str]:
+    """Each file's content by its path in the run's folder, whose name is `folder`."""
+    if "totals" not in results and not isinstance(study, VerticalStudy):
+        results = results | {"totals": totals.totals(study, results)}
     files: dict[str, str] = {}
 
     def table(name: str, made: Table | None) -> Table | None:
@@ -37,7 +50,11 @@ def render(study: Study, results: dict[str, Any]) -> dict[str, str]:
         table=table,
         figure=figure,
         tables=tables,
+        table_one=table_one,
         figures=figures,
+        captions=captions,
+        coefficients=coefficients,
+        folder=folder,
         **_words(study, results),
     )
     return files

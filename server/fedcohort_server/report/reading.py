@@ -5,10 +5,21 @@ from typing import Any
 
 from fedcohort_core.model_settings import Logistic
 from fedcohort_core.study import Study
-from fedcohort_server.report.wording import Results, estimate, listed, plural, size, total_rows
+from fedcohort_server.report import names
+from fedcohort_server.report.wording import (
+    Results,
+    estimate,
+    listed,
+    plural,
+    shown_rows,
+    size,
+    training_size,
+)
 
 _EVENTS_A_TERM = 10
 TEST_EVENTS = 100
+# Few clinical models reach this AUROC honestly. A wide interval, as noise gives, is no evidence.
+_LEAKY_AUROC, _LEAKY_LOWER_END = 0.97, 0.9
 IMPRECISE = f"With under {TEST_EVENTS} events, every estimate of performance is imprecise."
 
 
@@ -16,16 +27,27 @@ def answer(study: Study, results: Results) -> list[str]:
     """Three sentences on the study's first model, so that the test rows don't choose the winner."""
     name, model = next(iter(results["models"].items()))
     shared = model["metrics"]["federated"]
-    scope, area = "within a site", shared["within"]["auroc"]
-    if not area:
-        scope, area = "over all sites", shared["all"]["auroc"]
-    done = "Tested" if study.external else "Trained"
-    data = f"{done} on {size(results)} at {plural(len(results['sites']), 'site')}"
+    scope, area, sites = "within a site", shared["within"]["auroc"], len(results["sites"])
+    covered = sites - len(results.get("sites_left_out_of_all", []))
+    # Under privacy, the mean within sites covers only those that the noise happened to spare.
+    if study.privacy or not area:
+        scope = "over all sites" if covered == sites else "on the sites' rows together"
+        area = shared["all"]["auroc"]
+    data = (
+        f"Tested on {size(results)}"
+        if study.external
+        else f"Trained on {training_size(study, results)}"
+    )
+    data += f" at {plural(sites, 'site')}"
     if area:
         first = (
-            f'{data}, the model "{name}" predicts "{study.outcome.column}" with an AUROC {scope} '
+            f'{data}, the model "{name}" predicts "{names.outcome(study)}" with an AUROC {scope} '
             f"of {area['mean']:.2f} (95% interval {area['low']:.2f} to {area['high']:.2f})."
         )
+        if covered < sites:
+            first += f" That rests on {covered} of the {sites} sites: the rest are too small."
+    elif study.privacy:
+        first = f'{data}, the model "{name}" has too few test patients to rise above the noise.'
     else:
         first = f'{data}, the model "{name}" has too few test patients for a result to be shown.'
     if cost := study.privacy:
@@ -70,13 +92,19 @@ def _elsewhere(model: dict[str, Any]) -> str:
     area, ratio = spread["auroc"], spread["observed_expected"]
     if not (area and ratio):
         return "Too few sites have results to say how it would do at a new one."
+    sites = len(model["metrics"]["federated"]["sites"])
+    shown = min(area["sites"], ratio["sites"])
     if area["sites"] < 5:
+        across = "sites" if area["sites"] == sites else f"{area['sites']} of the {sites} sites"
         return (
-            f"Its AUROC runs from {area['smallest']:.2f} to {area['largest']:.2f} across sites, "
+            f"Its AUROC runs from {area['smallest']:.2f} to {area['largest']:.2f} across {across}, "
             f"and {area['sites']} sites are too few to say how it would do elsewhere."
         )
+    where = "At a new site"
+    if shown < sites:
+        where += f" like the {shown} of the {sites} sites that have results"
     return (
-        f"At a new site, expect an AUROC of {area['low']:.2f} to {area['high']:.2f}, and "
+        f"{where}, expect an AUROC of {area['low']:.2f} to {area['high']:.2f}, and "
         f"{ratio['low']:.2f} to {ratio['high']:.2f} times as many events as it predicts."
     )
 
@@ -84,25 +112,37 @@ def _elsewhere(model: dict[str, Any]) -> str:
 def concerns(study: Study, results: Results) -> list[str]:
     models: dict[str, list[str]] = {}
     for name, model in results["models"].items():
-        for note in (*model["cautions"], *_of_a_model(study, name, model)):
+        for note in (*leakage(model), *model["cautions"], *_of_a_model(study, name, model)):
             models.setdefault(note, []).append(name)
-    found = [f"{', '.join(names)}: {note}" for note, names in models.items()]
-    return [*_of_the_data(study, results), *found, *omissions(results), *results["notes"]]
+    found = [f"{', '.join(alike)}: {note}" for note, alike in models.items()]
+    omitted = omissions(results, names.terms(study))
+    return [*_of_the_data(study, results), *found, *omitted, *results["notes"]]
 
 
-def omissions(results: Results) -> list[str]:
-    """The terms left out, in one sentence for each reason."""
+def leakage(model: dict[str, Any]) -> Iterator[str]:
+    federated = model["metrics"]["federated"]
+    for area in (federated["within"]["auroc"], federated["all"]["auroc"]):
+        if area and area["mean"] >= _LEAKY_AUROC and area["low"] >= _LEAKY_LOWER_END:
+            yield (
+                f"An AUROC of {area['mean']:.3f} suggests leakage. Check that no feature is part "
+                "of the outcome or recorded after it, and that id names the patient."
+            )
+            return
+
+
+def omissions(results: Results, shown: dict[str, str]) -> list[str]:
+    """The terms left out, in one sentence for each reason. shown: other names for terms."""
     reasons: dict[str, list[str]] = {}
     for term, reason in results["omitted_terms"].items():
-        reasons.setdefault(reason, []).append(f'"{term}"')
+        reasons.setdefault(reason, []).append(f'"{shown.get(term, term)}"')
     return [f"Left out: {listed(terms, 12)}; {reason}." for reason, terms in reasons.items()]
 
 
 def _of_the_data(study: Study, results: Results) -> Iterator[str]:
     saved, table = results["training_patients"]["saved"].values(), results["table_one"] or {}
     events, terms = min(n or results["min_cell"] for n in saved), len(study.encoding.terms)
-    for kind, names in results.get("odd_features", {}).items():
-        if quoted := listed(f'"{name}"' for name in names):
+    for kind, columns in results.get("odd_features", {}).items():
+        if quoted := listed(f'"{names.variable(study, column)}"' for column in columns):
             yield f"The {kind} of {quoted} is odd at some site, whose steward was told."
     if study.external:
         yield "Check that no site or patient here helped to train the model: this run cannot tell."
@@ -116,7 +156,8 @@ def _of_the_data(study: Study, results: Results) -> Iterator[str]:
         yield f"Left out, with fewer than {study.cohort.min_cases} cases: {listed(leaving, 40)}."
     if events < TEST_EVENTS:
         yield IMPRECISE
-    if absent := [f'"{name}"' for name, row in table.items() if row["all"].get("absent_sites")]:
+    columns = [column for column, row in table.items() if row["all"].get("absent_sites")]
+    if absent := [f'"{names.variable(study, column)}"' for column in columns]:
         yield (
             f"Absent at a whole site: {listed(absent)}. It is imputed for every patient there, so "
             "its effect is learnt from the other sites alone."
@@ -131,8 +172,9 @@ def _of_the_data(study: Study, results: Results) -> Iterator[str]:
             yield "Standard errors ignore imputation, so they are too small."
         if (
             study.id
+            and not any("standard_errors" in model for model in results["models"].values())
             and not study.validation.split
-            and total_rows(results) > 1.05 * sum(n or 0 for n in saved) + 30
+            and shown_rows(results) > 1.05 * sum(n or 0 for n in saved) + 30
         ):
             yield "Standard errors treat a patient's rows as independent, so they are too small."
     if study.preprocessing.incomplete_rows == "drop":

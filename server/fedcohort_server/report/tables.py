@@ -8,26 +8,30 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from fedcohort_core.metrics import METRICS, Z
+from fedcohort_core.metrics import METRICS
 from fedcohort_core.spreadsheets import FIGURES, FORMULA
 from fedcohort_core.study import Study
+from fedcohort_server.report import names
 from fedcohort_server.report.wording import (
     WITHHELD,
     Results,
     arm_name,
     count,
     estimate,
-    number,
 )
 
 
 @dataclass(frozen=True)
 class Table:
-    """labels: how many columns name a row, and so repeat when a wide table is cut into parts."""
+    """
+    labels: how many columns name a row, and so repeat when a wide table is cut into parts.
+    terms: each row's key in the results, which only the CSV file has.
+    """
 
     header: list[str]
     rows: list[list[str]]
     labels: int = 1
+    terms: list[str] | None = None
 
     def __bool__(self) -> bool:
         return bool(self.rows)
@@ -43,8 +47,10 @@ class Table:
 
     def csv(self) -> str:
         """With a byte-order mark, by which spreadsheets know UTF-8."""
-        text = io.StringIO()
-        csv.writer(text).writerows(map(_inert, row) for row in [self.header, *self.rows])
+        text, lines = io.StringIO(), [self.header, *self.rows]
+        if self.terms:
+            lines = [[key, *line] for key, line in zip(["Term", *self.terms], lines, strict=True)]
+        csv.writer(text).writerows(map(_inert, line) for line in lines)
         return "\ufeff" + text.getvalue()
 
 
@@ -54,55 +60,27 @@ def _inert(cell: str) -> str:
 
 
 def comparison(results: Results) -> Table:
-    shown = [("within", "auroc"), ("all", "auroc"), ("within", "auprc"), ("all", "brier")]
+    shown = {
+        "AUROC within sites": ("within", "auroc"),
+        "AUROC, all rows": ("all", "auroc"),
+        "AUPRC within sites": ("within", "auprc"),
+        "Brier score, all rows": ("all", "brier"),
+    }
+    if "privacy" in results:
+        titles = {"auroc": "AUROC", "auprc": "AUPRC", "accuracy": "Accuracy"}
+        shown = {f"{title}, all rows": ("all", metric) for metric, title in titles.items()}
     rows = [
-        [name, arm_name(arm), *(estimate(found[scope][metric]) for scope, metric in shown)]
+        [name, arm_name(arm), *(estimate(found[scope][key]) for scope, key in shown.values())]
         for name, model in results["models"].items()
         for arm, found in model["metrics"].items()
     ]
-    header = [
-        "AUROC within sites",
-        "AUROC, all rows",
-        "AUPRC within sites",
-        "Brier score, all rows",
-    ]
-    return Table(["Model", "Arm", *header], rows, 2)
+    return Table(["Model", "Arm", *shown], rows, 2)
 
 
 def flow(results: Results) -> Table:
     sites = results["sites"].items()
     rows = [[name, count(site["rows"]), count(site["excluded"])] for name, site in sites]
     return Table(["Site", "Rows analysed", "Incomplete rows dropped"], rows)
-
-
-def table_one(results: Results) -> Table:
-    sites = results["sites"]
-    sizes = [site["patients"] for site in sites.values()]
-    sizes.insert(
-        0, results["privacy"]["patients"] if "privacy" in results else sum(filter(None, sizes))
-    )
-    rows = [["Patients", *map(count, sizes), ""]]
-
-    def shares(counts: list[int | None]) -> list[str]:
-        pairs = zip(counts, sizes, strict=True)
-        return [f"{n:,} ({min(n / size, 1):.0%})" if n and size else count(n) for n, size in pairs]
-
-    for name, found in results["table_one"].items():
-        columns, test = [found["all"], *found["sites"].values()], found["test"]
-        p = "" if not test else "<0.001" if test["p_adjusted"] < 1e-3 else f"{test['p_adjusted']:g}"
-        if "quartiles" in found["all"]:
-            rows.append([f"{name}, median (IQR)", *(_median(c["quartiles"]) for c in columns), p])
-        levels = list(found["all"].get("levels", []))
-        for level in levels[1:] if levels == ["0", "1"] else levels:
-            rows.append([f"{name}: {level}", *shares([c["levels"][level] for c in columns]), p])
-            p = ""
-        if found["all"].get("missing", 0) != 0:
-            rows.append([f"{name}, missing", *shares([c["missing"] for c in columns]), ""])
-    return Table(["Characteristic", "All sites", *sites, "P, adjusted"], rows)
-
-
-def _median(quartiles: list[float] | None) -> str:
-    return "{1} ({0} to {2})".format(*map(number, quartiles)) if quartiles else WITHHELD
 
 
 def performance(model: dict[str, Any], scope: str) -> Table:
@@ -158,11 +136,14 @@ def every_site_metric(model: dict[str, Any]) -> Table:
 
 
 def heterogeneity(model: dict[str, Any]) -> Table:
+    total = len(model["metrics"]["federated"]["sites"])
     rows = [
         [
             METRICS[metric].title,
             arm_name(arm),
-            f"{found['smallest']:.2f} to {found['largest']:.2f} ({found['sites']} sites)",
+            "{smallest:.2f} to {largest:.2f} ({sites} of {total} sites)".format(
+                **found, total=total
+            ),
             f"{found['mean']:.2f}",
             f"{found['low']:.2f} to {found['high']:.2f}",
         ]
@@ -170,29 +151,15 @@ def heterogeneity(model: dict[str, Any]) -> Table:
         for metric, found in metrics.items()
         if found and arm not in ("local", "pooled")
     ]
-    return Table(["Metric", "Arm", "Range", "Mean", "At a new site, 95%"], rows, 2)
+    return Table(["Metric", "Arm", "Range", "Random-effects mean", "At a new site, 95%"], rows, 2)
 
 
-def subgroups(model: dict[str, Any]) -> Table:
-    shown = "auroc", "sensitivity", "specificity", "observed_expected"
-    rows = [[name, *(estimate(own[m]) for m in shown)] for name, own in model["subgroups"].items()]
+def subgroups(study: Study, results: Results, model: dict[str, Any]) -> Table:
+    shown, rows = ("auroc", "sensitivity", "specificity", "observed_expected"), []
+    for key, name in names.subgroups(study).items():
+        others = ", with a few others" if key in results.get("subgroups_with_remainder", []) else ""
+        rows.append([name + others, *(estimate(model["subgroups"][key][m]) for m in shown)])
     return Table(["Subgroup", *(METRICS[metric].title for metric in shown)], rows)
-
-
-def odds_ratios(model: dict[str, Any]) -> Table:
-    rows = []
-    for term, found in model.get("coefficients", {}).items():
-        value, error = found["estimate"], found["std_error"]
-        ratio = _odds(value)
-        if error:
-            ratio += f" ({_odds(value - Z * error)} to {_odds(value + Z * error)})"
-        shown = "" if term.endswith("(intercept)") else ratio
-        rows.append([term, f"{value:.4g}", f"{error:.3g}" if error else "", shown])
-    return Table(["Term", "Coefficient", "Standard error", "Odds ratio (95% interval)"], rows)
-
-
-def _odds(logit: float) -> str:
-    return f"{math.exp(logit):#.4g}".rstrip(".") if logit < 700 else "inf"
 
 
 def releases(results: Results) -> Table:
@@ -223,9 +190,12 @@ def tradeoff(points: list[dict[str, Any]]) -> Table:
     return Table(["Model", "Epsilon", "AUROC", "Accuracy"], rows, 2)
 
 
-def selection(model: dict[str, Any]) -> Table:
+def selection(study: Study, model: dict[str, Any]) -> Table:
     often = sorted(model.get("selection_frequency", {}).items(), key=lambda item: -item[1])
-    rows = [[n, f"{share:.0%}", "yes" if n in model["selected"] else "no"] for n, share in often]
+    rows = [
+        [names.variable(study, n), f"{share:.0%}", "yes" if n in model["selected"] else "no"]
+        for n, share in often
+    ]
     return Table(["Feature", "Splits that chose it", "In the saved model"], rows)
 
 
@@ -256,11 +226,14 @@ def effort(study: Study, results: Results) -> Table:
                     model["strategy"],
                     f"{curve['accuracy'][-1]:.{2 if 'accuracy_step' in curve else 3}f}",
                     count(curve["rounds"][-1]),
+                    count(model["kept_round"]) if "kept_round" in model else "last",
                     *needed,
                 ]
             )
     reached = [f"Rounds to {target:g}", "Local epochs by then", "Bytes from a site by then"]
-    return Table(["Model", "Strategy", "Last accuracy", "Rounds", *reached], rows, 2)
+    return Table(
+        ["Model", "Strategy", "Last accuracy", "Rounds run", "Round kept", *reached], rows, 2
+    )
 
 
 def attrition(results: Results) -> Table:

@@ -1,9 +1,9 @@
 """The TRIPOD+AI checklist (Collins et al., BMJ 2024;385:e078378), by its item numbers."""
 
 from fedcohort_core.study import Study
-from fedcohort_server.report import methods
+from fedcohort_server.report import cohort_methods, methods, model_methods, names
 from fedcohort_server.report.tables import Table
-from fedcohort_server.report.wording import Results, count, listed, plural, size
+from fedcohort_server.report.wording import Results, listed, plural, size, training_size
 
 _YOURS = "For the authors"
 _EXTERNAL = {"4": "External validation.", "12b": "", "13": "", "16": "", "21": "See Patients."}
@@ -11,32 +11,38 @@ _EXTERNAL = {"4": "External validation.", "12b": "", "13": "", "16": "", "21": "
 
 def horizontal(study: Study, results: Results) -> dict[str, str]:
     """The answers that depend on the kind of study, by item."""
-    sites, updating = results["sites"], methods.updating(study)
+    sites, updating = results["sites"], model_methods.updating(study)
+    final = f"The final model: {training_size(study, results)}. {_by_class(results)}"
     return {
         "6a": f"{plural(len(sites), 'site')}: {listed(sites, 12)}.",
+        "6b": cohort_methods.eligibility(study, results),
         "10": f"There were {size(results)}. Add how that was decided.",
         "11": methods.missing_data(study),
         "12a": methods.validation(study, results),
         "12b": methods.preparation(study),
-        "12c": " ".join(methods.model(study, *entry) for entry in results["models"].items()),
-        "12d": methods.heterogeneity(study, results),
-        "12e": methods.measures(study),
+        "12c": model_methods.models(study, results),
+        "12d": methods.heterogeneity(results),
+        "12e": methods.measures(study, results),
         "12f": updating or "None.",
-        "13": methods.balancing(study),
+        "13": model_methods.balancing(study),
         "20b": "See Table 1." if results["table_one"] else "",
+        "21": final,
         "22": f"{listed(f'models/{name}' for name in results['models'])}, beside this report.",
         "23b": "See each model's results by site.",
         "24": "See the personalised arm." if updating else "None.",
     } | (_EXTERNAL if study.external else {})
 
 
-def checklist(study: Study, results: Results, answers: dict[str, str]) -> Table:
-    groups = study.outcome.groups.items()
-    classes = "; ".join(f"{name} is {listed(map(str, values))}" for name, values in groups)
+def _by_class(results: Results) -> str:
     saved = results["training_patients"]["saved"].items()
-    trained = listed((f"{count(patients)} {name}" for name, patients in saved), 20)
-    subgroups = listed(subgroup.name for subgroup in study.subgroups)
-    predictors = [*study.features, *getattr(study, "scans", ())]
+    counts = (f"{name}, {f'about {n:,}' if n else 'withheld'}" for name, n in saved)
+    return f"Its patients by class: {'; '.join(counts)}."
+
+
+def checklist(study: Study, results: Results, answers: dict[str, str]) -> Table:
+    subgroups = "; ".join(names.subgroups(study).values())
+    columns = [*study.features, *getattr(study, "scans", ())]
+    predictors = [names.with_unit(study, column) for column in columns]
     items = [
         ("1", "Title", ""),
         ("2", "Abstract", ""),
@@ -54,7 +60,7 @@ def checklist(study: Study, results: Results, answers: dict[str, str]) -> Table:
             "Data preparation",
             "Each site's values were checked against shared ranges and levels.",
         ),
-        ("8a", "Outcome", f'The column "{study.outcome.column}": {classes}. Add its timing.'),
+        ("8a", "Outcome", f"{methods.outcome(study)} Add its timing."),
         ("8b", "Who assessed the outcome", ""),
         ("8c", "Blinding of the outcome", ""),
         ("9a", "Choice of predictors", ""),
@@ -71,7 +77,11 @@ def checklist(study: Study, results: Results, answers: dict[str, str]) -> Table:
         ("12g", "How predictions were made", "At each site, by the code of fedcohort predict."),
         ("13", "Class imbalance", "Classes were not rebalanced."),
         ("14", "Fairness", subgroups and f"Performance is reported for {subgroups}."),
-        ("15", "Model output", f"Probabilities; the threshold is {methods.threshold(study)}."),
+        (
+            "15",
+            "Model output",
+            f"Probabilities; the threshold is {methods.threshold(study, results)}.",
+        ),
         ("16", "Training against test data", "The same sites, outcome and predictors."),
         ("17", "Ethical approval", ""),
         ("18a", "Funding", ""),
@@ -84,7 +94,7 @@ def checklist(study: Study, results: Results, answers: dict[str, str]) -> Table:
         ("20a", "Flow of participants", "See Patients."),
         ("20b", "Characteristics", ""),
         ("20c", "Training and test characteristics", ""),
-        ("21", "Numbers analysed", f"The final model: about {trained} patients."),
+        ("21", "Numbers analysed", _by_class(results)),
         ("22", "The model in full", ""),
         ("23a", "Performance", "See each model's tables."),
         ("23b", "Heterogeneity: results", ""),

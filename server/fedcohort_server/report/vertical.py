@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 from fedcohort_core.drawing import GREY, WIDTH, as_svg
 from fedcohort_core.metrics import BY_CLASS
 from fedcohort_core.vertical.study import VerticalStudy
-from fedcohort_server.report import methods, reading
+from fedcohort_server.report import methods, names, reading
 from fedcohort_server.report.tables import Table
 from fedcohort_server.report.wording import Results, count, estimate, listed, plural
 
@@ -21,7 +21,7 @@ def answer(study: VerticalStudy, results: Results) -> list[str]:
     first = f'{data}, the model "{name}" has too few test patients for a result to be shown.'
     if area:
         first = (
-            f'{data}, the model "{name}" predicts "{study.outcome.column}" with an AUROC of '
+            f'{data}, the model "{name}" predicts "{names.outcome(study)}" with an AUROC of '
             f"{area['mean']:.2f} (95% interval {area['low']:.2f} to {area['high']:.2f})."
         )
     second = "This run cannot say whether joining helped."
@@ -44,7 +44,11 @@ def learnt(study: VerticalStudy) -> str:
 
 
 def concerns(study: VerticalStudy, results: Results) -> list[str]:
-    found = [f"{n}: {note}" for n, model in results["models"].items() for note in model["cautions"]]
+    found = [
+        f"{name}: {note}"
+        for name, model in results["models"].items()
+        for note in (*reading.leakage(model), *model["cautions"])
+    ]
     if min(n or 0 for n in results["training_patients"]["saved"].values()) < reading.TEST_EVENTS:
         found.append(reading.IMPRECISE)
     return [
@@ -57,9 +61,9 @@ def concerns(study: VerticalStudy, results: Results) -> list[str]:
 
 def statements(study: VerticalStudy, results: Results) -> dict[str, str]:
     """The sentences of the methods section, by their TRIPOD+AI item."""
-    rules, how = study.validation, "simulated " * results["simulated"]
+    rules, how = study.validation, "simulated " if results["simulated"] else ""
     split = (
-        f"{study.holder} marked the test patients beforehand"
+        f"{study.holder} marked the test patients beforehand, {methods.split_column(study)}"
         if rules.split
         else f"We held out {rules.test_fraction:.0%} of the patients, without stratifying, in "
         + plural(rules.repeats, "random split")
@@ -76,6 +80,7 @@ def statements(study: VerticalStudy, results: Results) -> dict[str, str]:
             "common patients by private set intersection, and trained across a layer encrypted "
             "with CKKS."
         ),
+        "8a": methods.outcome(study) + _randomising(study),
         "12b": "Table features were standardised on the training rows." + "".join(scans),
         "11": methods.missing_data(study),
         "12c": " ".join(_model(study, *entry) for entry in results["models"].items()),
@@ -83,8 +88,18 @@ def statements(study: VerticalStudy, results: Results) -> dict[str, str]:
             f"{split}. We kept the last epoch whose loss on a fifth of the other patients was "
             "within a standard error of the lowest."
         ),
-        "12e": methods.measures(study),
+        "12e": methods.measures(study, results),
     }
+
+
+def _randomising(study: VerticalStudy) -> str:
+    if not study.privacy:
+        return ""
+    return (
+        f" Outcomes were randomised, by randomised response at epsilon {study.privacy.epsilon:g}. "
+        "The models were trained and tested on the randomised outcomes, which understates their "
+        "performance."
+    )
 
 
 def _model(study: VerticalStudy, name: str, found: dict[str, Any]) -> str:
@@ -110,7 +125,7 @@ def parties(study: VerticalStudy, results: Results) -> Table:
     rows = [
         [
             site,
-            listed(study.parties[site], 12),
+            listed((names.variable(study, column) for column in study.parties[site]), 12),
             *(count(own[k]) for k in ("offered", "patients", "rows")),
         ]
         for site, own in results["sites"].items()

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
+from fedcohort_core.study import Study
+
 WITHHELD = "\N{EN DASH}"
 type Results = dict[str, Any]
 
@@ -29,19 +31,35 @@ def listed(names: Iterable[str], most: int = 6) -> str:
 
 
 def plural(amount: int, noun: str) -> str:
-    return f"{amount:,} {noun}{'s' * (amount != 1)}"
-
-
-def total_rows(results: Results) -> int:
-    """Of the sites that show theirs: the true total would give a withheld one away."""
-    return sum(site["rows"] or 0 for site in results["sites"].values())
+    return f"1 {noun}" if amount == 1 else f"{amount:,} {noun}s"
 
 
 def size(results: Results) -> str:
-    if "privacy" not in results:
-        return f"{total_rows(results):,} records"
-    patients = results["privacy"]["patients"]
-    return f"about {patients:,} patients" if patients else "an uncertain number of patients"
+    """All that was analysed, for training and for testing."""
+    totals = results["totals"]
+    if totals["rows"]:
+        return f"{totals['rows']:,} records"
+    if totals["patients"]:
+        return f"about {totals['patients']:,} patients"
+    if "privacy" not in results and (shown := shown_rows(results)):
+        return f"over {shown:,} records"
+    return "an uncertain number of patients"
+
+
+def shown_rows(results: Results) -> int:
+    """The rows of the sites that show theirs."""
+    return sum(site["rows"] or 0 for site in results["sites"].values())
+
+
+def training_size(study: Study, results: Results) -> str:
+    """What the saved model was trained on."""
+    if not (study.validation.split or study.privacy):
+        return size(results)
+    if rows := results.get("training_rows"):
+        return f"about {rows:,} records"
+    if patients := results["totals"]["training_patients"]:
+        return f"about {patients:,} patients"
+    return "an uncertain number of patients"
 
 
 def arm_name(arm: str) -> str:
