@@ -13,6 +13,7 @@ import synthetic
 from fedcohort import examples
 from fedcohort.examples import synthetic_covid
 from fedcohort_client.sources import read_sites
+from fedcohort_core.drawing import short_labels
 from fedcohort_core.study import Study
 from processes import cli
 
@@ -31,6 +32,33 @@ document.title = JSON.stringify({
   requests: performance.getEntriesByType("resource").length,
 });
 </script>"""
+# Chromium's window cannot be as narrow as a phone, but a frame can.
+PHONE = """<title></title><script>onmessage = event => document.title = event.data</script>
+<iframe src="page.html" scrolling="no" style="border: 0; width: 390px"></iframe>"""
+ON_A_PHONE = r"""<script>
+const sizes = [...document.querySelectorAll("figure svg")].map(
+  svg => 9 * svg.getBoundingClientRect().width / svg.viewBox.baseVal.width);
+const broken = [], texts = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT);
+while (texts.nextNode()) {
+  if (!texts.currentNode.parentElement.closest("table")) continue;
+  for (const word of texts.currentNode.data.matchAll(/\b[a-z]{2,16}\b/gi)) {
+    const range = new Range();
+    range.setStart(texts.currentNode, word.index);
+    range.setEnd(texts.currentNode, word.index + word[0].length);
+    const isLong = texts.currentNode.parentElement.closest(".long");
+    if (range.getClientRects().length > 1 && !isLong) broken.push(word[0]);
+  }
+}
+let nameless = 0;
+for (const box of document.querySelectorAll(".scroll")) {
+  box.scrollLeft = 10000;
+  nameless += box.querySelector("td").getBoundingClientRect().left < 0;
+}
+parent.postMessage(JSON.stringify({
+  smallest_text: Math.min(...sizes), width: document.documentElement.scrollWidth, broken, nameless,
+}), "*");
+</script>"""
+needs_chromium = pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
 
 
 @pytest.fixture(scope="module", params=[2, 32])
@@ -53,23 +81,44 @@ def folder(request, tmp_path_factory):
     return out
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
-def test_a_browser_finds_no_error_no_request_and_no_clipped_label(folder, tmp_path):
+def inspect_in_browser(folder, tmp_path, script, opened="page.html"):
+    """What the script, added to the report, leaves in the title of the page that is opened."""
     page = (folder / "report.html").read_text()
     assert "default-src 'none'" in page
     inspected = page.replace("default-src 'none'", "default-src 'none'; script-src 'unsafe-inline'")
-    (tmp_path / "page.html").write_text(inspected.replace("</body>", INSPECT + "</body>"))
+    (tmp_path / "page.html").write_text(inspected.replace("</body>", script + "</body>"))
     quiet = ["gpu", "quic", "background-networking", "component-update", "sync"]
     command = ["chromium", "--headless", "--no-first-run", *(f"--disable-{name}" for name in quiet)]
     command += ["--no-sandbox"] * (os.geteuid() == 0)
     command += ["--host-resolver-rules=MAP * ~NOTFOUND", "--window-size=1100,900"]
     command += ["--enable-logging=stderr", f"--user-data-dir={tmp_path / 'profile'}", "--dump-dom"]
-    done = subprocess.run(
-        [*command, tmp_path / "page.html"], capture_output=True, text=True, timeout=90
-    )
+    done = subprocess.run([*command, tmp_path / opened], capture_output=True, text=True, timeout=90)
     assert "CONSOLE" not in done.stderr
-    found = json.loads(html.unescape(re.search("<title>(.*?)</title>", done.stdout)[1]))
-    assert found == {"clipped": [], "scripts": 1, "figures": 7, "requests": 0}
+    return json.loads(html.unescape(re.search("<title>(.*?)</title>", done.stdout)[1]))
+
+
+@needs_chromium
+def test_a_browser_finds_no_error_no_request_and_no_clipped_label(folder, tmp_path):
+    found = inspect_in_browser(folder, tmp_path, INSPECT)
+    figures = len(list(folder.glob("figures/*.svg")))
+    assert figures >= 6
+    assert found == {"clipped": [], "scripts": 1, "figures": figures, "requests": 0}
+
+
+@needs_chromium
+def test_a_phone_shows_readable_figures_whole_words_and_each_rows_name(folder, tmp_path):
+    (tmp_path / "phone.html").write_text(PHONE)
+    found = inspect_in_browser(folder, tmp_path, ON_A_PHONE, "phone.html")
+    assert found.pop("smallest_text") >= 9.5
+    assert found == {"width": 390, "broken": [], "nameless": 0}
+
+
+def test_long_names_that_differ_in_the_middle_keep_labels_of_their_own():
+    parts = "North", "South", "South East"
+    names = [f"{'University Hospital ' * 3}{part}{' NHS Foundation Trust' * 2}" for part in parts]
+    labels = short_labels(names)
+    assert len(set(labels)) == 3
+    assert "North" in labels[0]
 
 
 def test_names_stay_text_in_the_page_and_the_csv_files(folder):

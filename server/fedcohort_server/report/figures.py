@@ -184,6 +184,7 @@ def odds_ratios(study: Study, model: dict[str, Any]) -> Figure | None:
         return None
     labels = names.terms(study)
     figure, (panel,) = rows_figure([labels.get(term, term) for term in shown], 1, 0.21)
+    figure.set_figwidth(WIDTH / 2)
     spans = [logarithms[term] for term in shown]
     intervals(panel, spans, COLOURS[0], "")
     panel.axvline(0, color=GREY, linewidth=0.8)

@@ -45,7 +45,9 @@ def answer(study: Study, results: Results) -> list[str]:
             f"of {area['mean']:.2f} (95% interval {area['low']:.2f} to {area['high']:.2f})."
         )
         if covered < sites:
-            first += f" That rests on {covered} of the {sites} sites: the rest are too small."
+            first += (
+                f" That rests on {covered} of the {sites} sites, which have enough in each class."
+            )
     elif study.privacy:
         first = f'{data}, the model "{name}" has too few test patients to rise above the noise.'
     else:
