@@ -205,6 +205,7 @@ def test_a_private_run_leads_with_all_rows(folder_of, capsys):
     federated = results["models"]["m"]["metrics"]["federated"]
     federated["within"]["auroc"] = {"mean": 1.0, "low": 0.5, "high": 1.0}
     text, area = words(page.render(parsed, results)["report.html"]), federated["all"]["auroc"]
+    assert f'{results["thresholds"]["positive"]} for the class "positive"' in text
     assert f"AUROC over all sites of {area['mean']:.2f}" in text
     assert f"Trained on about {results['totals']['training_patients']:,} patients" in text
     assert results["totals"]["training_patients"] == pytest.approx(0.7 * 2460, rel=0.06)

@@ -5,6 +5,7 @@ from typing import Any
 
 from fedcohort_core import stages
 from fedcohort_core.arrays import Array, pack, unpack
+from fedcohort_core.disclosure import blur
 from fedcohort_core.plan import Plan
 from fedcohort_core.privacy import budget
 from fedcohort_core.stages import Stage
@@ -38,6 +39,8 @@ def conduct_private(study: Study, driver: Driver) -> Findings:
         total = noise * (1 if study.shares_noise else len(sites) ** 0.5)
         signal = float(patients[:, 0, 1].sum(axis=0).min() / total)
         bands = driver.run(method, method.initial(weights[name], scaling, signal))
+        thresholds = blur(bands.thresholds[0], 4).tolist()
+        found["thresholds"] = dict(zip(results.output_classes(study), thresholds, strict=True))
         found["models"][name] = entry | {
             "metrics": {"federated": noisy_results.arm(study, sites, bands, noise)},
             "curves": {"federated": {}},

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator
+from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from fedcohort_core.drawing import (
     ARM_COLOURS,
@@ -122,7 +122,8 @@ def forest(model: dict[str, Any]) -> Figure | None:
 def curves(model: dict[str, Any]) -> Figure | None:
     """Each arm's; or, with more than two classes, the federated model's for each class."""
     shared = model["curves"]["federated"]
-    if not shared:
+    # A single bin would draw the diagonal of a useless model, whatever the AUROC.
+    if not any(len(curve["predicted"]) > 1 for curve in shared.values()):
         return None
     if len(shared) > 1:
         classes = zip(short_labels([f"class {n}" for n in shared]), shared.values(), strict=True)
@@ -220,12 +221,13 @@ def learning(study: Study, results: Results) -> Figure | None:
                 "Local epochs": np.array(curve["rounds"]) * local_epochs(study, name, model),
                 "kB from a site": np.maximum(curve["bytes_sent"], 1) / 1000,
             }
-            panel.plot(np.log10(spent[axis]), np.array(curve[key], float), style)
+            panel.semilogx(spent[axis], np.array(curve[key], float), style)
         panel.set(title=titles[key], xlabel=axis)
-        panel.xaxis.set_major_locator(MaxNLocator(4, integer=True))
-        panel.xaxis.set_major_formatter(
-            FuncFormatter(lambda power, _: f"{math.pow(10, power):,.5g}")
-        )
+        low, high = panel.get_xlim()
+        multiples = (1, 2, 5) if high < 30 * low else (1,)
+        panel.xaxis.set_major_locator(LogLocator(subs=multiples, numticks=5))
+        panel.xaxis.set_minor_locator(NullLocator())
+        panel.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.7g}"))
     panels[-1].set_axis_off()
     lines = panels[0].get_lines()
     panels[-1].legend(lines, short_labels(list(traced)), loc="upper left", borderaxespad=0)

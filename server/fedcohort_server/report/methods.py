@@ -40,9 +40,10 @@ def setting(study: Study, results: Results) -> str:
     protection = f"summaries that rested on at least {results['min_cell']} patients"
     done = "validated the model" if study.external else "developed and validated the models"
     if cost := study.privacy:
+        noise = "shared between the sites" if cost.noise == "shared" else "that each site added"
         protection = (
             f"all that they sent was ({cost.epsilon:g}, {cost.delta:g})-differentially private for "
-            f"the addition or removal of one patient, by {cost.noise} Gaussian noise"
+            f"the addition or removal of one patient, by Gaussian noise {noise}"
         )
     sums = (
         "sums"

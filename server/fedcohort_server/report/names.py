@@ -18,6 +18,9 @@ def with_unit(study: Study, column: str) -> str:
 
 
 def outcome(study: Study) -> str:
+    """A cohort's column is always called "outcome", so its events say more."""
+    if study.cohort and not study.outcome.label:
+        return " or ".join(study.cohort.outcome.events)
     return variable(study, study.outcome.column)
 
 

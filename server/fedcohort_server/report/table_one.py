@@ -26,7 +26,10 @@ def table(study: Study, results: Results) -> Table:
         if found["all"].get("missing", 0) != 0:
             counts = [column["missing"] for column in columns]
             rows.append([f"{names.variable(study, key)}, missing", *_shares(counts, wholes), ""])
-    return Table(["Characteristic", "All sites", *sites, "P, adjusted"], rows)
+    header = ["Characteristic", "All sites", *sites]
+    if study.privacy:
+        return Table(header, [row[:-1] for row in rows])
+    return Table([*header, "P, adjusted"], rows)
 
 
 def _denominator(column: dict[str, Any], patients: int | None) -> int | None:

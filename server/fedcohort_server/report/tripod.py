@@ -12,7 +12,7 @@ _EXTERNAL = {"4": "External validation.", "12b": "", "13": "", "16": "", "21": "
 def horizontal(study: Study, results: Results) -> dict[str, str]:
     """The answers that depend on the kind of study, by item."""
     sites, updating = results["sites"], model_methods.updating(study)
-    final = f"The final model: {training_size(study, results)}. {_by_class(results)}"
+    final = f"{_by_class(results)} In all, {training_size(study, results)}."
     return {
         "6a": f"{plural(len(sites), 'site')}: {listed(sites, 12)}.",
         "6b": cohort_methods.eligibility(study, results),
@@ -36,7 +36,7 @@ def horizontal(study: Study, results: Results) -> dict[str, str]:
 def _by_class(results: Results) -> str:
     saved = results["training_patients"]["saved"].items()
     counts = (f"{name}, {f'about {n:,}' if n else 'withheld'}" for name, n in saved)
-    return f"Its patients by class: {'; '.join(counts)}."
+    return f"The final model's patients by class: {'; '.join(counts)}."
 
 
 def checklist(study: Study, results: Results, answers: dict[str, str]) -> Table:
