@@ -264,6 +264,13 @@ def test_a_model_is_printed_in_full(folder_of):
         assert phrase in words(files["report.html"])
 
 
+def test_a_deployment_names_its_run_as_the_audit_log_does(deploy, tmp_path):
+    deployment = deploy(study(repeats=1), hospitals())
+    run = deployment.run()["run"]["id"]
+    assert run in {entry.run for entry in deployment.audit("A")}
+    assert f"run {run} in the sites" in (tmp_path / "run" / "report.html").read_text()
+
+
 def test_labels_do_not_decide_whether_a_saved_model_fits(folder_of, tmp_path):
     table = tomllib.loads(external.study_text(folder_of(plain) / "models" / "m", tmp_path))
     table["features"]["age"] |= {"label": "Alter", "unit": "Jahre"}

@@ -174,7 +174,7 @@ def _of_the_data(study: Study, results: Results) -> Iterator[str]:
             yield "Standard errors ignore imputation, so they are too small."
         if (
             study.id
-            and not any("standard_errors" in model for model in results["models"].values())
+            and any(model.get("standard_errors") == "model" for model in results["models"].values())
             and not study.validation.split
             and shown_rows(results) > 1.05 * sum(n or 0 for n in saved) + 30
         ):
