@@ -11,6 +11,7 @@ from fedcohort_client.tables import Source, read_table
 from fedcohort_client.tables.conversion import Converter
 from fedcohort_client.tables.mapping import NO_MAPPING, SiteMapping
 from fedcohort_client.tables.table import Table
+from fedcohort_client.tables.zipped import holds_one_table
 from fedcohort_core.arrays import Array
 from fedcohort_core.errors import InputError
 from fedcohort_core.rows import Rows
@@ -66,7 +67,9 @@ def version(source: Path) -> object:
 
 
 def _is_records(source: Source) -> bool:
-    return isinstance(source, Path) and (source.is_dir() or source.suffix.lower() == ".zip")
+    if not isinstance(source, Path):
+        return False
+    return source.is_dir() or (source.suffix.lower() == ".zip" and not holds_one_table(source))
 
 
 def _from_records(study: Study, folder: Any, column: str | None) -> dict[str, Rows]:

@@ -6,8 +6,10 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fedcohort_client.tables import typed
+from fedcohort_client.tables import typed, zipped
 from fedcohort_client.tables.mapping import NO_MAPPING, SiteMapping
+from fedcohort_client.tables.signatures import refuse_misnamed
+from fedcohort_client.tables.suffixes import READERS
 from fedcohort_client.tables.table import MAX_BYTES, Table, Wanted
 from fedcohort_core.errors import InputError
 
@@ -15,13 +17,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 type Source = Path | pd.DataFrame
-
-# The module that reads each kind of file; any other is delimited text.
-_READERS = {
-    **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), "workbook"),
-    **dict.fromkeys((".parquet", ".pq"), "parquet"),
-    **dict.fromkeys((".sas7bdat", ".xpt", ".sav", ".zsav", ".dta"), "statistical"),
-}
 
 
 def read_table(
@@ -34,13 +29,24 @@ def read_table(
     """optional: None for every other column. name: what to call a data frame in messages."""
     if not isinstance(source, Path):
         return typed.from_frame(source, Wanted(name, required, optional, mapping))
-    reader = import_module(f"{__name__}.{_READERS.get(source.suffix.lower(), 'delimited')}")
+    if source.suffix.lower() == ".zip":
+        with zipped.unpacked(source) as (copy, name_in_zip):
+            return _read_file(copy, Wanted(name_in_zip, required, optional, mapping))
+    return _read_file(source, Wanted(str(source), required, optional, mapping))
+
+
+def _read_file(path: Path, wanted: Wanted) -> Table:
+    reader = import_module(f"{__name__}.{READERS.get(path.suffix.lower(), 'delimited')}")
     try:
-        if source.stat().st_size > MAX_BYTES:
-            raise InputError(f"{source} is larger than the limit of {MAX_BYTES >> 30} GB.")
-        table: Table = reader.read(source, Wanted(str(source), required, optional, mapping))
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"{wanted.name} is larger than the limit of {MAX_BYTES >> 30} GB.")
+        table: Table = reader.read(path, wanted)
+    except InputError:
+        refuse_misnamed(path, wanted.name)
+        raise
     except OSError as error:
-        raise InputError(f"Cannot read {source}: {error.strerror or error}.") from None
+        refuse_misnamed(path, wanted.name)
+        raise InputError(f"Cannot read {wanted.name}: {error.strerror or error}.") from None
     return table
 
 

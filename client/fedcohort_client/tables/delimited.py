@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from fedcohort_client.tables.suffixes import COMPRESSIONS
 from fedcohort_client.tables.table import HEADER_WITHIN, Table, Wanted
 from fedcohort_client.tables.typed import blank_rows
 from fedcohort_core.errors import InputError
@@ -28,17 +29,22 @@ def read(path: Path, wanted: Wanted) -> Table:
     except (UnicodeError, csv.Error, pa.ArrowInvalid) as error:
         if isinstance(error, UnicodeError) or "UTF8" in str(error):
             raise InputError(
-                f"{path} is not {encoding} text. Give its encoding in a mapping, such as "
+                f"{wanted.name} is not {encoding} text. Give its encoding in a mapping, such as "
                 '"cp1252" or "utf-16", or save it as UTF-8.'
             ) from None
-        raise InputError(f"{path} cannot be read as CSV in {encoding}: {error}.") from None
+        raise InputError(f"{wanted.name} cannot be read as CSV in {encoding}: {error}.") from None
+
+
+def _stream(path: Path) -> Any:
+    """The file's bytes, decompressed if its suffix says so in either letter case."""
+    return pa.input_stream(path, COMPRESSIONS.get(path.suffix.lower()))
 
 
 def _lines(path: Path, wanted: Wanted) -> Iterator[str]:
-    with io.TextIOWrapper(pa.input_stream(path), wanted.mapping.encoding, newline="") as file:
+    with io.TextIOWrapper(_stream(path), wanted.mapping.encoding, newline="") as file:
         for line in iter(lambda: file.readline(MAX_LINE), ""):
             if len(line) == MAX_LINE:
-                raise InputError(f"{path} has a line of more than {MAX_LINE:,} characters.")
+                raise InputError(f"{wanted.name} has a line of more than {MAX_LINE:,} characters.")
             yield line.removeprefix("\ufeff")
 
 
@@ -75,11 +81,11 @@ def _read(path: Path, wanted: Wanted) -> Table:
         return np.setdiff1d(numbers, skipped, assume_unique=True)[:count]
 
     if not any(islice(_lines(path, wanted), above, above + 1)):
-        raise InputError(f"{path} has no rows.")
+        raise InputError(f"{wanted.name} has no rows.")
     for batch in _batches(path, wanted, above, separator, len(header), skipped, ragged):
         if (at := _swallowed(batch, separator)) >= 0:
             raise InputError(
-                f"{path}, row {lines(rows + at + 1)[-1]}: a cell opens a quote that runs on over "
+                f"{wanted.name}, row {lines(rows + at + 1)[-1]}: a cell opens a quote that runs on over "
                 "later rows. Close the quote, or remove it."
             )
         wanted.require_within_limits(rows := rows + len(batch), len(header))
@@ -87,12 +93,12 @@ def _read(path: Path, wanted: Wanted) -> Table:
         own = batch.select(list(found.values()))
         parts.append(own.filter(~blank) if blank.any() else own)
     if not parts:
-        raise InputError(f"{path} has no rows.")
+        raise InputError(f"{wanted.name} has no rows.")
     kept = lines(rows)[~np.concatenate(blanks)]
     if footer := wanted.mapping.footer:
         start = min(sorted([*kept[-footer:], *(row.number for row in ragged)])[-footer:], default=0)
         if ragged and ragged[0].number < start:
-            raise _ragged(path, ragged[0], len(header))
+            raise _ragged(wanted, ragged[0], len(header))
         kept = kept[kept < start]
     columns = dict(zip(found, pa.Table.from_batches(parts)[: len(kept)].columns, strict=True))
     return replace(wanted.table(columns, kept, absent), semicolons=separator == ";")
@@ -118,7 +124,7 @@ def _batches(
 
     try:
         yield from pyarrow.csv.open_csv(
-            path,
+            _stream(path),
             pyarrow.csv.ReadOptions(
                 skip_rows=above,
                 column_names=names,
@@ -138,12 +144,12 @@ def _batches(
     except pa.ArrowInvalid:
         if len(ragged) <= footer:
             raise
-        raise _ragged(path, ragged[0], columns) from None
+        raise _ragged(wanted, ragged[0], columns) from None
 
 
-def _ragged(path: Path, row: Any, columns: int) -> InputError:
+def _ragged(wanted: Wanted, row: Any, columns: int) -> InputError:
     return InputError(
-        f"{path}, row {row.number}: it has {row.actual_columns} cells, but the header has "
+        f"{wanted.name}, row {row.number}: it has {row.actual_columns} cells, but the header has "
         f"{columns}. Check its quotes and separators. If it is a footer, a mapping can skip it."
     )
 

@@ -24,4 +24,4 @@ def read(path: Path, wanted: Wanted) -> Table:
             )
             return typed.without(typed.blank_rows(every, rows), columns, wanted, absent)
     except pa.ArrowException as error:
-        raise InputError(f"{path} cannot be read as Parquet: {error}") from None
+        raise InputError(f"{wanted.name} cannot be read as Parquet: {error}") from None

@@ -28,7 +28,7 @@ def read(path: Path, wanted: Wanted) -> Table:
         frame, facts = reader(path, encoding=encoding)
     except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeError) as error:
         raise InputError(
-            f"{path} cannot be read: {error}. If it is the text, a mapping can give its encoding."
+            f"{wanted.name} cannot be read: {error}. If it is the text, a mapping can give its encoding."
         ) from None
     singles = (name for name, kind in facts.readstat_variable_types.items() if kind == "float")
     frame = frame.astype({name: "float32" for name in singles if frame[name].dtype.kind == "f"})

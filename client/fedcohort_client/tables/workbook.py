@@ -31,17 +31,19 @@ class _Candidate(NamedTuple):
 def read(path: Path, wanted: Wanted) -> Table:
     suffix, decimal = path.suffix.lower(), wanted.mapping.decimal
     try:
-        _require_small(path)
+        _require_small(path, wanted)
         with CalamineWorkbook.from_path(path) as book:
             _, above, header, sheet = _choose(book, wanted, merges=suffix != ".ods")
             wanted.require_within_limits(sheet.height, sheet.width)
             rows = sheet.to_python()[above:]
     except (CalamineError, zipfile.BadZipFile) as error:
         raise InputError(
-            f"{path} cannot be read as a workbook: {error}. If it is text, name it .csv."
+            f"{wanted.name} cannot be read as a workbook: {error}. If it is text, name it .csv."
         ) from None
     if rows and len(rows[0]) != len(header):
-        raise InputError(f"{path} has {len(rows[0])} columns, but the header has {len(header)}.")
+        raise InputError(
+            f"{wanted.name} has {len(rows[0])} columns, but the header has {len(header)}."
+        )
     found, absent = wanted.locate(header)
     kept = [at for at, row in enumerate(rows) if any(text(cell, None) for cell in row)]
     kept = kept[: max(len(kept) - wanted.mapping.footer, 0)]
@@ -51,18 +53,20 @@ def read(path: Path, wanted: Wanted) -> Table:
     empty = [name for name, own in cells.items() if own and not any(own)]
     if empty and suffix in (".xlsx", ".xlsm") and _has_bare_formulas(path):
         raise InputError(
-            f'{path}: "{empty[0]}" is empty, and the workbook has formulas that were never worked '
+            f'{wanted.name}: "{empty[0]}" is empty, and the workbook has formulas that were never worked '
             "out. Open it in a spreadsheet, and save it."
         )
     columns = {name: pa.chunked_array([own], pa.string()) for name, own in cells.items()}
     return wanted.table(columns, np.array(kept, int) + above + (sheet.start or (0,))[0] + 1, absent)
 
 
-def _require_small(path: Path) -> None:
+def _require_small(path: Path, wanted: Wanted) -> None:
     if path.suffix.lower() != ".xls":
         with zipfile.ZipFile(path) as archive:
             if sum(part.file_size for part in archive.infolist()) > MAX_UNPACKED:
-                raise InputError(f"{path} unpacks to over the limit of {MAX_UNPACKED >> 30} GB.")
+                raise InputError(
+                    f"{wanted.name} unpacks to over the limit of {MAX_UNPACKED >> 30} GB."
+                )
 
 
 def _choose(book: CalamineWorkbook, wanted: Wanted, *, merges: bool) -> _Candidate:
