@@ -37,7 +37,7 @@ def digest(source, study=STUDY, **mapping):
 
 
 def two_sheets(path, first):
-    with pd.ExcelWriter(path) as book:
+    with pd.ExcelWriter(path, engine="openpyxl") as book:
         first.to_excel(book, sheet_name="Notes", index=False)
         UNTIDY.to_excel(book, sheet_name="Data", index=False, startrow=3, startcol=2)
         book.sheets["Data"]["B2"] = "Age"
@@ -225,11 +225,11 @@ def test_other_columns_settle_a_mark_or_put_it_in_doubt():
 
 def test_merged_cells_fill_their_rows_and_bare_formulas_are_refused(tmp_path):
     frame = CLEAN.assign(ward=["icu"] * 10 + ["medical"] * 30)
-    with pd.ExcelWriter(path := tmp_path / "a.xlsx") as book:
+    with pd.ExcelWriter(path := tmp_path / "a.xlsx", engine="openpyxl") as book:
         frame.to_excel(book, index=False, startrow=1, startcol=1)
         book.sheets["Sheet1"].merge_cells("D3:D12")
     assert digest(path) == digest(frame)
-    frame.assign(lab="=1+1").to_excel(path, index=False)
+    frame.assign(lab="=1+1").to_excel(path, index=False, engine="openpyxl")
     with pytest.raises(InputError, match="never worked out"):
         digest(path)
 

@@ -2,14 +2,17 @@
 
 import re
 import zipfile
+import zlib
 from pathlib import Path
 from typing import Any, NamedTuple
+from xml.parsers.expat import ExpatError
 
 import numpy as np
 import pyarrow as pa
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum
 
 from fedcohort_client.tables.mapping import column_key
+from fedcohort_client.tables.stray_cells import CompactWorkbook, compact
 from fedcohort_client.tables.table import HEADER_WITHIN, Table, Wanted
 from fedcohort_client.tables.typed import text
 from fedcohort_core.errors import InputError
@@ -31,12 +34,17 @@ class _Candidate(NamedTuple):
 def read(path: Path, wanted: Wanted) -> Table:
     suffix, decimal = path.suffix.lower(), wanted.mapping.decimal
     try:
-        _require_small(path, wanted)
-        with CalamineWorkbook.from_path(path) as book:
+        compacted = _compacted(path, wanted)
+        with CalamineWorkbook.from_object(compacted.source) as book:
             _, above, header, sheet = _choose(book, wanted, merges=suffix != ".ods")
             wanted.require_within_limits(sheet.height, sheet.width)
             rows = sheet.to_python()[above:]
-    except (CalamineError, zipfile.BadZipFile) as error:
+    except OverflowError:
+        raise InputError(
+            f"{wanted.name} has a cell that is formatted as a duration, and is too large for one. "
+            "Format its column as numbers, or save the sheet as CSV."
+        ) from None
+    except (CalamineError, zipfile.BadZipFile, zlib.error, ExpatError) as error:
         raise InputError(
             f"{wanted.name} cannot be read as a workbook: {error}. If it is text, name it .csv."
         ) from None
@@ -45,10 +53,9 @@ def read(path: Path, wanted: Wanted) -> Table:
             f"{wanted.name} has {len(rows[0])} columns, but the header has {len(header)}."
         )
     found, absent = wanted.locate(header)
-    kept = [at for at, row in enumerate(rows) if any(text(cell, None) for cell in row)]
-    kept = kept[: max(len(kept) - wanted.mapping.footer, 0)]
+    kept = _patients_rows(rows, header, wanted.mapping.footer)
     if suffix != ".ods":
-        _unmerge(rows, sheet, above, found)
+        _unmerge(rows, sheet, above, found, compacted)
     cells = {name: [text(rows[row][at], decimal) for row in kept] for name, at in found.items()}
     empty = [name for name, own in cells.items() if own and not any(own)]
     if empty and suffix in (".xlsx", ".xlsm") and _has_bare_formulas(path):
@@ -57,16 +64,31 @@ def read(path: Path, wanted: Wanted) -> Table:
             "out. Open it in a spreadsheet, and save it."
         )
     columns = {name: pa.chunked_array([own], pa.string()) for name, own in cells.items()}
-    return wanted.table(columns, np.array(kept, int) + above + (sheet.start or (0,))[0] + 1, absent)
+    lines = compacted.rows.to_original(np.array(kept, int) + above + (sheet.start or (0,))[0]) + 1
+    return wanted.table(columns, lines, absent)
 
 
-def _require_small(path: Path, wanted: Wanted) -> None:
-    if path.suffix.lower() != ".xls":
-        with zipfile.ZipFile(path) as archive:
-            if sum(part.file_size for part in archive.infolist()) > MAX_UNPACKED:
-                raise InputError(
-                    f"{wanted.name} unpacks to over the limit of {MAX_UNPACKED >> 30} GB."
-                )
+def _compacted(path: Path, wanted: Wanted) -> CompactWorkbook:
+    # An .xls file is not a zip file, and its sheets end at column 256 and row 65,536.
+    if path.suffix.lower() == ".xls":
+        return CompactWorkbook(path)
+    with zipfile.ZipFile(path) as archive:
+        if sum(part.file_size for part in archive.infolist()) > MAX_UNPACKED:
+            raise InputError(f"{wanted.name} unpacks to over the limit of {MAX_UNPACKED >> 30} GB.")
+    return compact(path, wanted.name)
+
+
+def _patients_rows(rows: list[list[Any]], header: list[Any], footer: int) -> list[int]:
+    """The rows before the footer that have a cell under the header. One beside it is a stray."""
+
+    def has_content(cells: list[Any]) -> bool:
+        return any(cell != "" and text(cell, None) for cell in cells)
+
+    filled = [at for at, row in enumerate(rows) if has_content(row)]
+    named = [at for at, cell in enumerate(header) if cell != ""]
+    under_header = slice(min(named, default=0), max(named, default=len(header)) + 1)
+    before_footer = filled[: max(len(filled) - footer, 0)]
+    return [at for at in before_footer if has_content(rows[at][under_header])]
 
 
 def _choose(book: CalamineWorkbook, wanted: Wanted, *, merges: bool) -> _Candidate:
@@ -99,12 +121,21 @@ def _merit(wanted: Wanted, cells: list[Any]) -> tuple[int, bool]:
 
 
 def _unmerge(
-    rows: list[list[Any]], sheet: CalamineSheet, above: int, found: dict[str, int]
+    rows: list[list[Any]],
+    sheet: CalamineSheet,
+    above: int,
+    found: dict[str, int],
+    compacted: CompactWorkbook,
 ) -> None:
     """A value merged down a column is that of each of its rows."""
     top, left = sheet.start or (0, 0)
-    for (first, start), (last, end) in sheet.merged_cell_ranges:
-        if first >= top + above and start == end and start - left in found.values():
+    # [range, first or last cell, row or column]
+    merged = np.array(sheet.merged_cell_ranges, int).reshape(-1, 2, 2)
+    down_a_column = merged[merged[:, 0, 1] == merged[:, 1, 1]]
+    spans = compacted.rows.to_copy(down_a_column[:, :, 0])
+    columns = compacted.columns.to_copy(down_a_column[:, 0, 1])
+    for (first, last), start in zip(spans.tolist(), columns.tolist(), strict=True):
+        if first >= top + above and start - left in found.values():
             block = rows[first - top - above : last - top - above + 1]
             for row in block:
                 row[start - left] = block[0][start - left]

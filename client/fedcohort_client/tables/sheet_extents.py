@@ -1,0 +1,147 @@
+"""How far each sheet of a workbook reaches, measured without loading it.
+
+calamine holds a sheet as a full rectangle, at 32 bytes for each cell, empty or not. So one stray
+cell far from the table can take more memory than the machine has.
+"""
+
+import re
+import zipfile
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import IO
+from xml.parsers import expat
+
+# An .xlsx cell that has content, in three groups: the text up to its address, its column, its row.
+XLSX_CELL = re.compile(rb"""(<(?:\w+:)?c\s(?:[^>]*?\s)??r=["'])([A-Z]+)(\d+)(?=[^>/]*>)""")
+_CHUNK = 2**22
+# The kinds of record in [MS-XLSB]: BrtRowHdr, and BrtCellRk to BrtFmlaError.
+_XLSB_ROW, _XLSB_CELLS = 0, range(2, 12)
+_ODS_TABLE = "urn:oasis:names:tc:opendocument:xmlns:table:1.0 "
+_ODS_VALUE_TYPE = "urn:oasis:names:tc:opendocument:xmlns:office:1.0 value-type"
+
+
+@dataclass
+class Extent:
+    """The rows and columns of a sheet that hold anything, counted from 0, and its filled cells."""
+
+    rows: set[int] = field(default_factory=set)
+    columns: set[int] = field(default_factory=set)
+    filled: int = 0
+
+    @property
+    def area(self) -> int:
+        """The number of cells in the smallest rectangle around the filled ones."""
+        if not self.filled:
+            return 0
+        return (max(self.rows) - min(self.rows) + 1) * (max(self.columns) - min(self.columns) + 1)
+
+
+def extents(archive: zipfile.ZipFile) -> list[Extent]:
+    """The extent of each sheet of an .xlsx, .xlsm, .xlsb or .ods file."""
+    found = []
+    for name in archive.namelist():
+        if name == "content.xml":
+            with archive.open(name) as part:
+                found += _OdsScan(part).extents
+        elif is_sheet(name):
+            with archive.open(name) as part:
+                found.append(_of_xlsb(part.read()) if name.endswith(".bin") else _of_xlsx(part))
+    return found
+
+
+def is_sheet(part: str) -> bool:
+    """Whether a part of an Excel workbook holds a sheet's cells."""
+    return bool(re.fullmatch(r"xl/worksheets/(?!binaryIndex)[^/]+\.(xml|bin)", part))
+
+
+def whole_tags(part: IO[bytes]) -> Iterator[bytes]:
+    """XML in pieces of a few megabytes, none of which ends inside a tag."""
+    rest = b""
+    while chunk := part.read(_CHUNK):
+        text = rest + chunk
+        end = text.rfind(b">") + 1 or len(text)
+        yield text[:end]
+        rest = text[end:]
+    yield rest
+
+
+def column_index(letters: bytes) -> int:
+    """The position of a column, counted from 0, so that AA is 26."""
+    number = 0
+    for letter in letters:
+        number = number * 26 + letter - ord("A") + 1
+    return number - 1
+
+
+def column_letters(index: int) -> str:
+    """What a spreadsheet calls the column at a position counted from 0."""
+    before, last = divmod(index, 26)
+    return (column_letters(before - 1) if before else "") + chr(ord("A") + last)
+
+
+def _of_xlsx(part: IO[bytes]) -> Extent:
+    extent = Extent()
+    for text in whole_tags(part):
+        cells = XLSX_CELL.findall(text)
+        extent.columns.update(map(column_index, {letters for _, letters, _ in cells}))
+        extent.rows.update(int(row) - 1 for row in {row for _, _, row in cells})
+        extent.filled += len(cells)
+    return extent
+
+
+def _of_xlsb(part: bytes) -> Extent:
+    """A record is its kind, its size and its content, which starts with the row or the column."""
+    extent, row, at = Extent(), 0, 0
+    while at < len(part):
+        kind, at = _variable_integer(part, at)
+        size, at = _variable_integer(part, at)
+        if kind == _XLSB_ROW:
+            row = int.from_bytes(part[at : at + 4], "little")
+        elif kind in _XLSB_CELLS:
+            extent.rows.add(row)
+            extent.columns.add(int.from_bytes(part[at : at + 4], "little"))
+            extent.filled += 1
+        at += size
+    return extent
+
+
+def _variable_integer(part: bytes, start: int) -> tuple[int, int]:
+    """An integer of up to four bytes with seven bits in each, and the position after it."""
+    value = 0
+    for count, byte in enumerate(part[start : start + 4]):
+        value |= (byte & 0x7F) << 7 * count
+        if byte < 0x80:
+            return value, start + count + 1
+    return value, start + 4
+
+
+class _OdsScan:
+    """An OpenDocument sheet gives no addresses, but says how often each row and cell repeats.
+
+    Of a repeated cell, only the first and last row and column are noted.
+    """
+
+    def __init__(self, part: IO[bytes]) -> None:
+        self.extents = [Extent()]
+        self._rows, self._column = range(0), 0
+        parser = expat.ParserCreate(namespace_separator=" ")
+        parser.StartElementHandler = self._start
+        parser.ParseFile(part)
+
+    def _start(self, tag: str, attributes: dict[str, str]) -> None:
+        match tag.removeprefix(_ODS_TABLE):
+            case "table":
+                self.extents.append(Extent())
+                self._rows = range(0)
+            case "table-row":
+                height = int(attributes.get(f"{_ODS_TABLE}number-rows-repeated", 1))
+                self._rows, self._column = range(self._rows.stop, self._rows.stop + height), 0
+            case "table-cell" | "covered-table-cell":
+                width = int(attributes.get(f"{_ODS_TABLE}number-columns-repeated", 1))
+                if _ODS_VALUE_TYPE in attributes:
+                    extent = self.extents[-1]
+                    extent.rows.update((self._rows.start, self._rows.stop - 1))
+                    extent.columns.update((self._column, self._column + width - 1))
+                    # A value filled down a whole column is not a million real cells.
+                    extent.filled += width
+                self._column += width
