@@ -27,7 +27,8 @@ def read(path: Path, wanted: Wanted) -> Table:
     try:
         return _read(path, wanted)
     except (UnicodeError, csv.Error, pa.ArrowInvalid) as error:
-        if isinstance(error, UnicodeError) or "UTF8" in str(error):
+        # Arrow quotes a ragged row that it cannot decode with the replacement character.
+        if isinstance(error, UnicodeError) or "UTF8" in str(error) or "\ufffd" in str(error):
             raise InputError(
                 f"{wanted.name} is not {encoding} text. Give its encoding in a mapping, such as "
                 '"cp1252" or "utf-16", or save it as UTF-8.'
@@ -40,8 +41,9 @@ def _stream(path: Path) -> Any:
     return pa.input_stream(path, COMPRESSIONS.get(path.suffix.lower()))
 
 
-def _lines(path: Path, wanted: Wanted) -> Iterator[str]:
-    with io.TextIOWrapper(_stream(path), wanted.mapping.encoding, newline="") as file:
+def _lines(path: Path, wanted: Wanted, errors: str = "replace") -> Iterator[str]:
+    """errors: as for `open`. A byte that can't be decoded matters only in a wanted column."""
+    with io.TextIOWrapper(_stream(path), wanted.mapping.encoding, errors, newline="") as file:
         for line in iter(lambda: file.readline(MAX_LINE), ""):
             if len(line) == MAX_LINE:
                 raise InputError(f"{wanted.name} has a line of more than {MAX_LINE:,} characters.")
@@ -66,6 +68,9 @@ def _find_header(path: Path, wanted: Wanted) -> tuple[int, str, list[str]]:
                 best, named = (above + reader.line_num, separator, cells), count
         if named > len(wanted.keys):
             break
+    if best is None or wanted.named_in(best[2]) < len(wanted.keys) or wanted.optional is None:
+        # If these lines cannot be decoded, that is the likelier reason for a name to be absent.
+        list(islice(_lines(path, wanted, "strict"), HEADER_WITHIN))
     if best is None:
         raise wanted.no_header()
     return best
@@ -82,14 +87,18 @@ def _read(path: Path, wanted: Wanted) -> Table:
 
     if not any(islice(_lines(path, wanted), above, above + 1)):
         raise InputError(f"{wanted.name} has no rows.")
-    for batch in _batches(path, wanted, above, separator, len(header), skipped, ragged):
+    used = set(found.values())
+    types = [pa.string() if at in used else pa.binary() for at in range(len(header))]
+    # Text is the quicker to test for emptiness, and its first column usually settles the matter.
+    text_first = sorted(range(len(header)), key=lambda at: at not in used)
+    for batch in _batches(path, wanted, above, separator, types, skipped, ragged):
         if (at := _swallowed(batch, separator)) >= 0:
             raise InputError(
                 f"{wanted.name}, row {lines(rows + at + 1)[-1]}: a cell opens a quote that runs on over "
                 "later rows. Close the quote, or remove it."
             )
         wanted.require_within_limits(rows := rows + len(batch), len(header))
-        blanks.append(blank := blank_rows(batch.columns, len(batch)))
+        blanks.append(blank := blank_rows(map(batch.column, text_first), len(batch)))
         own = batch.select(list(found.values()))
         parts.append(own.filter(~blank) if blank.any() else own)
     if not parts:
@@ -109,12 +118,12 @@ def _batches(
     wanted: Wanted,
     above: int,
     separator: str,
-    columns: int,
+    types: list[Any],
     skipped: list[int],
     ragged: list[Any],
 ) -> Iterator[Any]:
     """skipped: gains the number of each row of another length. ragged: those that aren't empty."""
-    names, footer = [str(index) for index in range(columns)], wanted.mapping.footer
+    names, footer = [str(index) for index in range(len(types))], wanted.mapping.footer
 
     def on_ragged_row(row: Any) -> str:
         skipped.append(row.number)
@@ -139,12 +148,12 @@ def _batches(
                 ignore_empty_lines=False,
                 invalid_row_handler=on_ragged_row,
             ),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+            pyarrow.csv.ConvertOptions(column_types=dict(zip(names, types, strict=True))),
         )
     except pa.ArrowInvalid:
         if len(ragged) <= footer:
             raise
-        raise _ragged(wanted, ragged[0], columns) from None
+        raise _ragged(wanted, ragged[0], len(types)) from None
 
 
 def _ragged(wanted: Wanted, row: Any, columns: int) -> InputError:

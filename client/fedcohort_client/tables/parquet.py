@@ -1,6 +1,10 @@
 """Parquet, of which only the wanted columns are read."""
 
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet
@@ -16,12 +20,31 @@ def read(path: Path, wanted: Wanted) -> Table:
             header, rows = file.schema_arrow.names, file.metadata.num_rows
             wanted.require_within_limits(rows, len(header))
             found, absent = wanted.locate(header)
-            stored = file.read(list({header[at] for at in found.values()}))
-            columns = {name: typed.plain(stored[header[at]], name) for name, at in found.items()}
-            # pandas stores an index under such a name, and it is never empty.
-            every = (
-                file.read([name])[0] for name in header if not name.startswith("__index_level")
+            columns = typed.readable(
+                found, lambda at: typed.plain(_stored(file, header[at])), wanted
             )
-            return typed.without(typed.blank_rows(every, rows), columns, wanted, absent)
+            used = set(found.values())
+            unused = [name for at, name in enumerate(header) if at not in used]
+            blank = typed.blank_rows(chain(columns.values(), _undecoded(file, unused)), rows)
+            return typed.without(blank, columns, wanted, absent)
     except pa.ArrowException as error:
         raise InputError(f"{wanted.name} cannot be read as Parquet: {error}") from None
+
+
+def _stored(file: Any, name: str) -> Any:
+    try:
+        table = file.read([name])
+    except (pa.ArrowException, OSError) as error:
+        raise typed.UnreadableColumnError(
+            f"it cannot be read: {str(error).strip(' .\n')}."
+        ) from None
+    # Arrow takes "a.b" to mean the field b of a column a as well, so there may be two.
+    return table.column(table.column_names.index(name))
+
+
+def _undecoded(file: Any, names: list[str]) -> Iterator[Any]:
+    """Unused columns only tell an empty row from a patient's, so a damaged one is passed over."""
+    # pandas stores an index under such a name, and it is never empty.
+    for name in (name for name in names if not name.startswith("__index_level")):
+        with suppress(typed.UnreadableColumnError):
+            yield typed.undecoded(_stored(file, name))

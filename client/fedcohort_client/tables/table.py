@@ -1,5 +1,6 @@
 """The wanted columns of a table, before any is given the study's type."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
@@ -97,6 +98,13 @@ class Wanted:
             found |= {n: at[0] for n in spare if n and len(at := places[column_key(n)]) == 1}
             self._repeated.extend(name for name in spare if name and name not in found)
         return found, absent
+
+    def leave_out(self, column: str, problem: str) -> None:
+        """Refuse a column that cannot be read, or only warn if it was not asked for by name."""
+        message = f'{self.name}, column "{column}": {problem}'
+        if self.optional is not None or column in self.required:
+            raise InputError(message) from None
+        logging.getLogger("fedcohort").warning("%s It is left out.", message)
 
     def table(self, columns: dict[str, Any], lines: Array, absent: list[str]) -> Table:
         lacking = (column for column in self.required if self.mapping.of(column).absent)
