@@ -3,6 +3,8 @@
 import logging
 import os
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,12 +13,14 @@ import numpy as np
 from fedcohort_client.csv_output import refuse_to_replace, risk_table, write_csv
 from fedcohort_client.tables import as_source, read_table
 from fedcohort_client.tables.conversion import Converter
-from fedcohort_client.tables.mapping import Given, read_mapping
+from fedcohort_client.tables.mapping import Given, column_key, read_mapping
 from fedcohort_client.tables.table import Table
 from fedcohort_core.arrays import Array
 from fedcohort_core.errors import InputError
 from fedcohort_core.saved_model import MISIMPUTES, SavedModel
 from fedcohort_core.study import Study
+
+_NAME_IT = "A mapping can give its name, or say that it is absent."
 
 
 class Classifier(ABC):
@@ -84,7 +88,7 @@ class Classifier(ABC):
 
     @abstractmethod
     def write_predictions(self, data: Any, out: Path) -> int:
-        """A CSV file of the identifiers, if any, and the risks. Returns the number of rows."""
+        """Write the identifiers, if any, and the risks, as the suffix says. Returns the rows."""
 
     @abstractmethod
     def _risks(self, data: Any) -> Array:
@@ -98,9 +102,10 @@ class Model(Classifier):
         self._mapping.require_known(saved.study.columns)
 
     def write_predictions(self, data: Any, out: Path) -> int:
-        refuse_to_replace(out, data)
-        table, study = self._read(data), self._saved.study
-        write_csv(out, risk_table(study, table.columns.get(study.id or ""), self._of(table)))
+        study, out = self._saved.study, Path(out)
+        refuse_to_replace(out, Path(data) if isinstance(data, str) else data)
+        table = self._read(data, optional=[study.id] if study.id else [])
+        write_csv(out, risk_table(study, _identifiers(study, table), self._of(table)))
         return len(table.lines)
 
     def to_onnx(self, path: str | os.PathLike[str]) -> None:
@@ -114,13 +119,12 @@ class Model(Classifier):
     def _risks(self, data: Any) -> Array:
         return self._of(self._read(data))
 
-    def _read(self, data: Any) -> Table:
+    def _read(self, data: Any, optional: Sequence[str] = ()) -> Table:
         study = self._saved.study
         if isinstance(data, np.ndarray) and data.shape[1:] == (len(study.features),):
             import pandas as pd
 
             data = pd.DataFrame(data, columns=list(study.features))
-        optional = [study.id] if study.id else []
         return read_table(as_source(data), list(study.features), optional, mapping=self._mapping)
 
     def _of(self, table: Table) -> Array:
@@ -132,6 +136,26 @@ class Model(Classifier):
                 "%s Rows with such a gap: %s of %s.", MISIMPUTES, f"{rows:,}", f"{len(values):,}"
             )
         return self._saved.risk(values)
+
+
+def _identifiers(study: Study, table: Table) -> Any:
+    """The table's identifiers. Without them it is None, with a warning unless that is expected."""
+    if not study.id or table.mapping.of(study.id).absent:
+        return None
+    if study.id in table.columns:
+        return table.columns[study.id]
+    name = table.mapping.of(study.id).name or study.id
+    unread = {column_key(own): own for own in table.unread}
+    nearest = get_close_matches(column_key(name), unread, n=1)
+    hint = f'Is it "{unread[nearest[0]]}"? A mapping can say so.' if nearest else _NAME_IT
+    logging.getLogger("fedcohort").warning(
+        '%s has no column "%s", so the risks have no identifiers, and follow the order of its rows '
+        "that aren't empty. %s",
+        table.name,
+        name,
+        hint,
+    )
+    return None
 
 
 def load_model(path: str | os.PathLike[str], mapping: Any = None) -> Classifier:

@@ -86,7 +86,8 @@ def ods(path, gap):
         for name in ("office", "table", "text")
     )
     content = (
-        f'<office:document-content {spaces}><office:body><office:spreadsheet><table:table table:name="A">'
+        f"<office:document-content {spaces}><office:body><office:spreadsheet>"
+        '<table:table table:name="A">'
         f"{''.join(rows)}</table:table></office:spreadsheet></office:body></office:document-content>"
     )
     kind = "application/vnd.oasis.opendocument.spreadsheet"

@@ -1,23 +1,22 @@
-"""Writing a table as CSV, so that its text stays text in a spreadsheet."""
+"""Writing a table to the file that a user has named, in the form that its suffix says."""
 
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.csv
 
+from fedcohort_client.output_formats import FORMATS
 from fedcohort_core import files
 from fedcohort_core.arrays import Array
 from fedcohort_core.errors import InputError
-from fedcohort_core.spreadsheets import FIGURES, FORMULA
 from fedcohort_core.study import Study
 
 
 def refuse_to_replace(out: Path, source: Path | str) -> None:
-    """An input, or a file that a run left, is never written over."""
-    if out.exists() and out.suffix.lower() in (".json", ".toml", ".safetensors", ".html"):
-        raise InputError(f"{out} exists and is not a CSV file. Choose another.")
+    """Refuse, before any work is done, a file that cannot be written or that is an input."""
+    if out.is_dir():
+        raise InputError(f"{out} is a folder. Give a file's name, such as {out / 'table.csv'}.")
+    _ending(out)
     if out.exists() and isinstance(source, Path) and source.is_file() and out.samefile(source):
         raise InputError(f"{out} is the data file. Choose another.")
     if (
@@ -38,25 +37,23 @@ def risk_table(study: Study, identifiers: Any, risks: Array) -> Any:
 
 
 def write_csv(out: Path, table: Any) -> None:
-    """table: Arrow. Text is quoted only if some of it needs to be."""
-    columns = [_inert(own) if pa.types.is_string(own.type) else own for own in table.columns]
-    names = _inert(pa.array(table.column_names))
-    texts = [names, *(own for own in columns if pa.types.is_string(own.type))]
-    special = any(pc.any(pc.match_substring_regex(own, '[",\r\n]')).as_py() for own in texts)
-    style, sink = "needed" if special else "none", pa.BufferOutputStream()
-    options = pyarrow.csv.WriteOptions(quoting_style=style, quoting_header=style)
-    pyarrow.csv.write_csv(pa.table(columns, names.to_pylist()), sink, options)
+    """Write an Arrow table in the form that the file's suffix says, or as CSV if it has none."""
+    content = FORMATS[_ending(out)](table)
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
-        files.write(out, sink.getvalue().to_pybytes())
+        files.write(out, content)
     except OSError as error:
         raise InputError(f"Cannot write {out}: {error.strerror}.") from None
 
 
-def _inert(cells: Any) -> Any:
-    """An apostrophe before a cell that a spreadsheet would run as a formula."""
-    formula = pc.and_(
-        pc.match_substring_regex(cells, FORMULA),
-        pc.invert(pc.match_substring_regex(cells, FIGURES)),
+def _ending(out: Path) -> str:
+    if not out.suffix:
+        return ".csv"
+    for ending in FORMATS:
+        if out.name.lower().endswith(ending):
+            return ending
+    *others, last = FORMATS
+    raise InputError(
+        f"{out}: a table is not written as {out.suffix}. End its name with {', '.join(others)} "
+        f"or {last}."
     )
-    return pc.if_else(formula, pc.binary_join_element_wise("'", cells, ""), cells)

@@ -15,7 +15,10 @@ ModelFolder = Annotated[Path, Argument(metavar="MODEL", help="A run's models/NAM
 
 def predict(
     model: ModelFolder,
-    out: Annotated[Path, Option(metavar="FILE", help="The CSV file to write.")],
+    out: Annotated[
+        Path,
+        Option(metavar="FILE", help="The .csv, .tsv, .csv.gz, .parquet or .xlsx file to write."),
+    ],
     data: Annotated[Path | None, Argument(metavar="DATA", help="The patients' table.")] = None,
     site: SiteFiles = None,
     mapping: Mappings = None,

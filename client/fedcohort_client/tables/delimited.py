@@ -94,8 +94,8 @@ def _read(path: Path, wanted: Wanted) -> Table:
     for batch in _batches(path, wanted, above, separator, types, skipped, ragged):
         if (at := _swallowed(batch, separator)) >= 0:
             raise InputError(
-                f"{wanted.name}, row {lines(rows + at + 1)[-1]}: a cell opens a quote that runs on over "
-                "later rows. Close the quote, or remove it."
+                f"{wanted.name}, row {lines(rows + at + 1)[-1]}: a cell opens a quote that runs on "
+                "over later rows. Close the quote, or remove it."
             )
         wanted.require_within_limits(rows := rows + len(batch), len(header))
         blanks.append(blank := blank_rows(map(batch.column, text_first), len(batch)))

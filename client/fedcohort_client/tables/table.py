@@ -1,6 +1,7 @@
 """The wanted columns of a table, before any is given the study's type."""
 
 import logging
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
@@ -24,6 +25,7 @@ class Table:
     lines: [row] where a person would find each row, counting from 1.
     absent: a message for each required column that isn't there.
     labels: for a column of codes that the file names, the name of each.
+    unread: the header's other names.
     repeated: names that were passed over since two columns have them.
     semicolons: whether they separate its cells, as where a point may mark thousands.
     """
@@ -36,17 +38,23 @@ class Table:
     labels: dict[str, dict[Any, str]] = field(default_factory=dict)
     repeated: Sequence[str] = ()
     semicolons: bool = False
+    unread: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
 class Wanted:
-    """name: the table's. optional: None for every column that has a name of its own."""
+    """name: the table's. optional: None for every column that has a name of its own.
+
+    Nothing is said of an optional column that is absent, so it is also matched by a header that
+    differs only in its spaces and punctuation, if just one does.
+    """
 
     name: str
     required: Sequence[str]
     optional: Sequence[str] | None
     mapping: SiteMapping
     _repeated: list[str] = field(default_factory=list)
+    _unread: list[str] = field(default_factory=list)
 
     @cached_property
     def keys(self) -> set[str]:
@@ -84,6 +92,9 @@ class Wanted:
         found, absent, read = {}, list[str](), dict[int, str]()
         for column in (column for column in named if not self.mapping.of(column).absent):
             at, own = places.get(self._key(column), []), self.mapping.of(column).name or column
+            if not at and column not in self.required and self.optional is not None:
+                alike = [name for name in spare if _letters(name) == _letters(own) != ""]
+                at = places[column_key(alike[0])] if len(alike) == 1 else []
             if len(at) > 1:
                 raise InputError(f'{self.name} has {len(at)} columns called "{own}". Keep one.')
             if at and column_key(other := read.setdefault(at[0], column)) != column_key(column):
@@ -97,6 +108,8 @@ class Wanted:
         if self.optional is None:
             found |= {n: at[0] for n in spare if n and len(at := places[column_key(n)]) == 1}
             self._repeated.extend(name for name in spare if name and name not in found)
+        used = set(found.values())
+        self._unread.extend(str(cell).strip() for at, cell in enumerate(header) if at not in used)
         return found, absent
 
     def leave_out(self, column: str, problem: str) -> None:
@@ -112,8 +125,19 @@ class Wanted:
             column: pa.chunked_array([pa.nulls(len(lines), pa.string())]) for column in lacking
         }
         return Table(
-            self.name, columns | empty, lines, absent, self.mapping, repeated=self._repeated
+            self.name,
+            columns | empty,
+            lines,
+            absent,
+            self.mapping,
+            repeated=self._repeated,
+            unread=self._unread,
         )
 
     def _key(self, column: str) -> str:
         return column_key(self.mapping.of(column).name or column)
+
+
+def _letters(name: str) -> str:
+    """A name without its spaces and punctuation, so that "Patient ID" is "patient_id"."""
+    return re.sub(r"[\s_.-]", "", column_key(name))

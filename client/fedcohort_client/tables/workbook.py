@@ -60,8 +60,8 @@ def read(path: Path, wanted: Wanted) -> Table:
     empty = [name for name, own in cells.items() if own and not any(own)]
     if empty and suffix in (".xlsx", ".xlsm") and _has_bare_formulas(path):
         raise InputError(
-            f'{wanted.name}: "{empty[0]}" is empty, and the workbook has formulas that were never worked '
-            "out. Open it in a spreadsheet, and save it."
+            f'{wanted.name}: "{empty[0]}" is empty, and the workbook has formulas that were never '
+            "worked out. Open it in a spreadsheet, and save it."
         )
     columns = {name: pa.chunked_array([own], pa.string()) for name, own in cells.items()}
     lines = compacted.rows.to_original(np.array(kept, int) + above + (sheet.start or (0,))[0]) + 1
