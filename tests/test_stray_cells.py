@@ -115,3 +115,30 @@ def test_a_binary_sheet_with_a_stray_cell_is_refused(tmp_path):
     path = zip_of(tmp_path / "a.xlsb", {"xl/workbook.bin": b"", "xl/worksheets/sheet1.bin": sheet})
     with pytest.raises(InputError, match="column XFD and row 1,000"):
         digest(path)
+
+
+def compound_file(stream):
+    """The least that [MS-CFB] allows: a sector table, a directory, and a stream of 8 sectors."""
+    end, free = -2, -1
+    header = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1" + struct.pack(
+        "<16x5H6x10i", 0x3E, 3, 0xFFFE, 9, 6, 0, 1, 1, 0, 4096, end, 0, end, 0, 0
+    )
+    sectors = struct.pack("<10i", -3, end, *range(3, 10), end)
+
+    def entry(name, kind, child, start, size):
+        spelt = f"{name}\0".encode("utf-16-le")
+        fields = len(spelt), kind, 1, free, free, child, start, size
+        return struct.pack("<64sHBB3i36xiQ", spelt, *fields)
+
+    directory = entry("Root Entry", 5, 1, end, 0) + entry("Workbook", 2, free, 2, 4096)
+    tables = header.ljust(512, b"\xff") + sectors.ljust(512, b"\xff")
+    return tables + directory.ljust(512, b"\0") + stream.ljust(4096, b"\0")
+
+
+def test_an_excel_97_sheet_with_a_stray_cell_is_refused(tmp_path):
+    begin = struct.pack("<2H16x", 0x809, 16)
+    number = struct.pack("<4H2xd", 0x203, 14, 0, 0, 1.0)
+    two_numbers = struct.pack("<4H12xH", 0xBD, 18, 65535, 254, 255)
+    (path := tmp_path / "a.xls").write_bytes(compound_file(begin + number + two_numbers))
+    with pytest.raises(InputError, match="column IV and row 65,536"):
+        digest(path)

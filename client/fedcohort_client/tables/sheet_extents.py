@@ -5,17 +5,24 @@ cell far from the table can take more memory than the machine has.
 """
 
 import re
+import struct
 import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import IO
 from xml.parsers import expat
 
-# An .xlsx cell that has content, in three groups: the text up to its address, its column, its row.
-XLSX_CELL = re.compile(rb"""(<(?:\w+:)?c\s(?:[^>]*?\s)??r=["'])([A-Z]+)(\d+)(?=[^>/]*>)""")
+import olefile
+
+# The column and row in the address of an .xlsx cell that has content.
+_XLSX_ADDRESS = re.compile(rb"""r=["']([A-Z]+)(\d+)(?=[^>/]*+>)""")
 _CHUNK = 2**22
 # The kinds of record in [MS-XLSB]: BrtRowHdr, and BrtCellRk to BrtFmlaError.
 _XLSB_ROW, _XLSB_CELLS = 0, range(2, 12)
+# The kinds in [MS-XLS]. The cells are Formula, MulRk, LabelSst, Number, Label, BoolErr and RK.
+_XLS_BEGIN, _XLS_PASSWORD, _XLS_RUN_OF_NUMBERS = 0x809, 0x2F, 0xBD
+_XLS_CELLS = {0x06, 0xBD, 0xFD, 0x203, 0x204, 0x205, 0x27E}
 _ODS_TABLE = "urn:oasis:names:tc:opendocument:xmlns:table:1.0 "
 _ODS_VALUE_TYPE = "urn:oasis:names:tc:opendocument:xmlns:office:1.0 value-type"
 
@@ -46,6 +53,31 @@ def extents(archive: zipfile.ZipFile) -> list[Extent]:
         elif is_sheet(name):
             with archive.open(name) as part:
                 found.append(_of_xlsb(part.read()) if name.endswith(".bin") else _of_xlsx(part))
+    return found
+
+
+def extents_of_xls(path: Path) -> list[Extent]:
+    """The extent of each sheet of an .xls file. calamine is left to refuse any other file."""
+    if not olefile.isOleFile(str(path)):
+        return []
+    with olefile.OleFileIO(str(path)) as file:
+        streams = [name for name in ("Workbook", "Book") if file.exists(name)]
+        records = file.openstream(streams[0]).read() if streams else b""
+    found, at = [Extent()], 0
+    # A record is its kind, its size and its content, which for a cell starts with its address.
+    while at + 8 <= len(records):
+        kind, size, row, column = struct.unpack_from("<4H", records, at)
+        if kind == _XLS_PASSWORD:
+            return []
+        if kind == _XLS_BEGIN:
+            found.append(Extent())
+        elif kind in _XLS_CELLS:
+            # A run takes six bytes for each number, and six for where it starts and ends.
+            width = size // 6 - 1 if kind == _XLS_RUN_OF_NUMBERS else 1
+            found[-1].rows.add(row)
+            found[-1].columns.update((column, column + width - 1))
+            found[-1].filled += width
+        at += 4 + size
     return found
 
 
@@ -82,9 +114,9 @@ def column_letters(index: int) -> str:
 def _of_xlsx(part: IO[bytes]) -> Extent:
     extent = Extent()
     for text in whole_tags(part):
-        cells = XLSX_CELL.findall(text)
-        extent.columns.update(map(column_index, {letters for _, letters, _ in cells}))
-        extent.rows.update(int(row) - 1 for row in {row for _, _, row in cells})
+        cells = _XLSX_ADDRESS.findall(text)
+        extent.columns.update(map(column_index, {letters for letters, _ in cells}))
+        extent.rows.update(int(row) - 1 for row in {row for _, row in cells})
         extent.filled += len(cells)
     return extent
 

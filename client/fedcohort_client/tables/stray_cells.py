@@ -13,11 +13,11 @@ from pathlib import Path
 import numpy as np
 
 from fedcohort_client.tables.sheet_extents import (
-    XLSX_CELL,
     Extent,
     column_index,
     column_letters,
     extents,
+    extents_of_xls,
     is_sheet,
     whole_tags,
 )
@@ -30,6 +30,8 @@ MAX_AREA, MAX_AREA_FOR_EACH_FILLED = 2**22, 50
 _WASTEFUL_AREA, _WASTEFUL_AREA_FOR_EACH_FILLED = 2**19, 4
 # Shorter runs are left, since a table without a header may have empty columns of its own.
 _LONGEST_STEP = 64
+# A cell that has content, in three groups: the text up to its address, its column and its row.
+_CELL = re.compile(rb"""(<(?:\w+:)?c\s(?:[^>]*?\s)??r=["'])([A-Z]+)(\d+)(?=[^>/]*>)""")
 _CELL_WITHOUT_ADDRESS = re.compile(rb"<(?:\w+:)?c(?=[\s>])(?![^>]*\sr=)")
 
 
@@ -74,20 +76,33 @@ class CompactWorkbook:
 
 def compact(path: Path, name: str) -> CompactWorkbook:
     """The workbook, or a copy with its stray cells moved in. name: what to call it in messages."""
+    if path.suffix.lower() == ".xls":
+        _require_dense(extents_of_xls(path), name)
+        return CompactWorkbook(path)
     with zipfile.ZipFile(path) as archive:
         sheets = [sheet for sheet in extents(archive) if sheet.filled]
-        filled = sum(sheet.filled for sheet in sheets)
-        largest = max(sheets, key=lambda sheet: sheet.area, default=Extent())
-        if largest.area <= _WASTEFUL_AREA + _WASTEFUL_AREA_FOR_EACH_FILLED * filled:
-            return CompactWorkbook(path)
-        limit = MAX_AREA + MAX_AREA_FOR_EACH_FILLED * filled
-        if _can_move_cells(archive):
+        wasteful = _WASTEFUL_AREA + _WASTEFUL_AREA_FOR_EACH_FILLED * _filled(sheets)
+        if any(sheet.area > wasteful for sheet in sheets) and _can_move_cells(archive):
             rows = Axis.shortened({row for sheet in sheets for row in sheet.rows})
             columns = Axis.shortened({column for sheet in sheets for column in sheet.columns})
-            if all(_area_in_copy(sheet, rows, columns) <= limit for sheet in sheets):
+            if max(_area_in_copy(sheet, rows, columns) for sheet in sheets) <= _limit(sheets):
                 return CompactWorkbook(_copy(archive, rows, columns), rows, columns)
-    if largest.area <= limit:
-        return CompactWorkbook(path)
+    _require_dense(sheets, name)
+    return CompactWorkbook(path)
+
+
+def _filled(sheets: list[Extent]) -> int:
+    return sum(sheet.filled for sheet in sheets)
+
+
+def _limit(sheets: list[Extent]) -> int:
+    return MAX_AREA + MAX_AREA_FOR_EACH_FILLED * _filled(sheets)
+
+
+def _require_dense(sheets: list[Extent], name: str) -> None:
+    largest = max(sheets, key=lambda sheet: sheet.area, default=Extent())
+    if largest.area <= _limit(sheets):
+        return
     raise InputError(
         f"{name} has a sheet that reaches column {column_letters(max(largest.columns))} and row "
         f"{max(largest.rows) + 1:,}, but is almost empty, and would take too much memory. Delete "
@@ -129,6 +144,6 @@ def _copy(archive: zipfile.ZipFile, rows: Axis, columns: Axis) -> io.BytesIO:
         for name in archive.namelist():
             with archive.open(name) as part, copy.open(name, "w") as written:
                 for text in whole_tags(part):
-                    written.write(XLSX_CELL.sub(moved_cell, text) if is_sheet(name) else text)
+                    written.write(_CELL.sub(moved_cell, text) if is_sheet(name) else text)
     memory.seek(0)
     return memory

@@ -34,7 +34,8 @@ class _Candidate(NamedTuple):
 def read(path: Path, wanted: Wanted) -> Table:
     suffix, decimal = path.suffix.lower(), wanted.mapping.decimal
     try:
-        compacted = _compacted(path, wanted)
+        _require_small(path, wanted.name)
+        compacted = compact(path, wanted.name)
         with CalamineWorkbook.from_object(compacted.source) as book:
             _, above, header, sheet = _choose(book, wanted, merges=suffix != ".ods")
             wanted.require_within_limits(sheet.height, sheet.width)
@@ -68,14 +69,11 @@ def read(path: Path, wanted: Wanted) -> Table:
     return wanted.table(columns, lines, absent)
 
 
-def _compacted(path: Path, wanted: Wanted) -> CompactWorkbook:
-    # An .xls file is not a zip file, and its sheets end at column 256 and row 65,536.
-    if path.suffix.lower() == ".xls":
-        return CompactWorkbook(path)
-    with zipfile.ZipFile(path) as archive:
-        if sum(part.file_size for part in archive.infolist()) > MAX_UNPACKED:
-            raise InputError(f"{wanted.name} unpacks to over the limit of {MAX_UNPACKED >> 30} GB.")
-    return compact(path, wanted.name)
+def _require_small(path: Path, name: str) -> None:
+    if path.suffix.lower() != ".xls":
+        with zipfile.ZipFile(path) as archive:
+            if sum(part.file_size for part in archive.infolist()) > MAX_UNPACKED:
+                raise InputError(f"{name} unpacks to over the limit of {MAX_UNPACKED >> 30} GB.")
 
 
 def _patients_rows(rows: list[list[Any]], header: list[Any], footer: int) -> list[int]:
