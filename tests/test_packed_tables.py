@@ -160,3 +160,16 @@ def test_other_archives_are_named(tmp_path):
 def test_gzip_is_known_in_capitals(tmp_path):
     (path := tmp_path / "EXPORT.CSV.GZ").write_bytes(gzip.compress(TEXT))
     assert digest(path) == digest(CLEAN)
+
+
+def test_clients_take_part_with_zipped_tables(deploy, tmp_path):
+    sites = synthetic.hospitals((200, 150))
+    deployment = deploy(synthetic.study(), sites)
+    parties = [deployment.server()]
+    for name in sites:
+        packed = zip_of(tmp_path / f"{name}.zip", {"a.csv": (tmp_path / f"{name}.csv").read_text()})
+        (tmp_path / f"{name}.csv").unlink()
+        parties.append(deployment.client(name, "--data", packed))
+    for party in parties:
+        party.ends(0)
+    assert deployment.results()["sites"]["B"]["rows"] == 150
