@@ -135,5 +135,6 @@ def metric(results, name="auroc", model="m", arm="federated", scope="all"):
 
 def timeless(value):
     if isinstance(value, dict):
-        return {key: timeless(item) for key, item in value.items() if key != "train_seconds"}
+        timed = "train_seconds", "run"
+        return {key: timeless(item) for key, item in value.items() if key not in timed}
     return value

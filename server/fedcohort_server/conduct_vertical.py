@@ -44,6 +44,9 @@ def conduct_vertical(
     for place, name in enumerate(() if study.predicts else study.models):
         answer = _ask(driver, JointResults, Stage("joint_results", range(0), name))
         own = {key: array[at] for key, array in answer.items()}
+        if not np.isnan(own["thresholds"]).any():
+            classes, thresholds = results.output_classes(study), own["thresholds"].tolist()
+            found["thresholds"] = dict(zip(classes, thresholds, strict=True))
         found["models"][name] = _model(study, own, clear(name) if clear else {}) | {
             "rounds": int(spent[place, relay.TURNS]) // 2,
             "train_seconds": float(spent[place, relay.SECONDS]),

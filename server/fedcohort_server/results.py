@@ -216,6 +216,12 @@ def _coverage_notes(study: Study, sites: list[str], coverage: Coverage) -> Itera
             "too few test patients in a class: a total less the other sites' results would give "
             "theirs away."
         )
+    has_fixed_test_rows = study.validation.split or study.external
+    if has_fixed_test_rows and study.report.table_one and not coverage.covered.all():
+        yield (
+            f"If a site that is left out of the results has fewer than {min_cell} test patients, "
+            "Table 1's totals leave those patients out too."
+        )
     shown = names.subgroups(study)
     flags = zip(study.subgroups, coverage.takes_remainder, coverage.ranking_only, strict=True)
     for subgroup, takes_remainder, ranking_only in flags:

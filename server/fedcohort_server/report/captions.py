@@ -25,10 +25,6 @@ def thresholds(study: Study, results: Results) -> str:
     risks = {name: f"{risk:.10g}" for name, risk in results.get("thresholds", {}).items()}
     if not risks and study.validation.threshold != "prevalence":
         risks = dict.fromkeys(classes, f"{study.validation.threshold:.10g}")
-    trained = results["training_patients"]["saved"]
-    if not risks and "holder" in results and all(trained.values()):
-        # The holder keeps the exact prevalence, which would tell how many patients a class has.
-        risks = {name: f"about {trained[name] / sum(trained.values()):.2g}" for name in classes}
     return listed((f'{risk} for the class "{name}"' for name, risk in risks.items()), 20)
 
 

@@ -166,7 +166,7 @@ def _of_the_data(study: Study, results: Results) -> Iterator[str]:
         )
     if study.privacy:
         yield "Calibration is not measured, and clipping can bias risks. Check it at each site."
-        yield "AUROC comes from a few bands of risk, which makes it a little low."
+        yield "AUROC comes from a few bands of risk, with an allowance for the order within them."
         return
     if any(model.get("coefficients") for model in results["models"].values()):
         gaps = not table or any(row["all"].get("missing", 0) != 0 for row in table.values())
