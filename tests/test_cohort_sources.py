@@ -218,7 +218,7 @@ def test_snomed_conditions_meet_icd_code_sets_through_the_vocabulary(tmp_path):
         (
             "labs",
             lambda f: f.assign(unit="g/L"),
-            'labs.csv: 2 results of LOINC 4548-4 .* unit "g/l"',
+            'labs.csv: 2 results of LOINC 4548-4 .* unit "g/L"',
         ),
         (
             "labs",

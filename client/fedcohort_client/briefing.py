@@ -24,6 +24,7 @@ _FORMS = {"sum": "masked", "each": "in the clear", "relay": "sealed"}
 
 def describe_rows(study: Study, rows: Rows) -> Iterator[str]:
     yield f"The data fits the study: {len(rows):,} rows of {rows.patients:,} patients."
+    yield from describe_counts(rows.counts)
     if study.cohort and rows.attrition.size:
         yield from describe_attrition(study.cohort, rows.attrition[0])
     if not study.has_enough_cases(rows):
@@ -61,6 +62,10 @@ def describe_party(study: VerticalStudy, party: str, rows: Rows, policy: Policy)
         yield "  how they are split, at random; nothing that depends on an outcome or a feature"
     yield f"\nIn the clear, and withheld if it rests on fewer than {policy.min_cell} patients:"
     yield from (f"  {kind.sends}" for kind in (Overlap, JointResults)[: 1 + holds])
+
+
+def describe_counts(counts: dict[str, int]) -> Iterator[str]:
+    return (f"{count:>10,} {what}" for what, count in counts.items())
 
 
 def describe_attrition(cohort: Cohort, counts: Array) -> Iterator[str]:

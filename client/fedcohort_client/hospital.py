@@ -128,11 +128,18 @@ def _watched(
 ) -> Callable[[], Rows]:
     """Reads the data again only when it has changed."""
     # Imported here so that a simulated site, which is handed its rows, needs no Arrow.
+    from fedcohort_client.briefing import describe_counts
     from fedcohort_client.sources import read_rows, version
     from fedcohort_client.tables.mapping import read_mapping
 
     mapping = read_mapping(file, kit)
-    read = lru_cache(maxsize=1)(lambda _version: read_rows(study, data, site=site, mapping=mapping))
+
+    @lru_cache(maxsize=1)
+    def read(_version: object) -> Rows:
+        rows = read_rows(study, data, site=site, mapping=mapping)
+        for line in describe_counts(rows.counts):
+            logging.getLogger("fedcohort.client").info(line)
+        return rows
 
     def rows() -> Rows:
         try:

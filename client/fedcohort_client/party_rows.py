@@ -49,7 +49,8 @@ def read_party(
         raise InputError(
             f"{table.name}: [privacy] needs all rows of a patient to have one outcome."
         )
-    keys = [unicodedata.normalize("NFKC", text).casefold() for text in identifiers]
+    plain = mapping.identifiers(pa.array(identifiers, pa.string())).to_pylist()
+    keys = [unicodedata.normalize("NFKC", text).casefold() for text in plain]
     for row, visit in enumerate(visits):
         keys[row] += SEPARATOR + label(spelling(visit))
     paths = _paths(study, source, converter.texts(scans[0])) if scans else []

@@ -32,12 +32,13 @@ def read_rows(
         return read_party(study, study.party(site), source, name, mapping)
     mapping.require_known(study.columns)
     if _is_records(source):
-        (rows,) = _from_records(study, source, None).values()
+        (rows,) = _from_records(study, source, None, mapping).values()
         return rows
     converter = Converter(study, read_table(source, study.columns, name=name, mapping=mapping))
     rows = converter.rows()
     converter.finish()
-    return _analysed(study, rows, source if isinstance(source, Path) else name)
+    rows = _analysed(study, rows, source if isinstance(source, Path) else name)
+    return replace(rows, counts=converter.counts)
 
 
 def read_sites(
@@ -45,7 +46,7 @@ def read_sites(
 ) -> dict[str, Rows]:
     """The rows by the site that `column` names; in raw records, a column of the patients' table."""
     if _is_records(source):
-        return _from_records(study, source, column)
+        return _from_records(study, source, column, mapping)
     mapping.require_known(columns := list(dict.fromkeys([*study.columns, column])))
     converter = Converter(study, read_table(source, columns, mapping=mapping))
     names, site = converter.sites(column)
@@ -58,9 +59,8 @@ def read_sites(
 def version(source: Path) -> object:
     """Changes whenever the file does, or any file of the folder."""
     paths = sorted([*source.glob("*"), *source.glob("hosp/*")]) if source.is_dir() else [source]
-    tables = (
-        p for p in paths if p == source or p.suffix.lower() in (".csv", ".gz", ".parquet", ".zip")
-    )
+    endings = ".csv", ".tsv", ".ndjson", ".gz", ".parquet", ".zip"
+    tables = (path for path in paths if path == source or path.suffix.lower() in endings)
     return tuple(
         (status.st_mtime_ns, status.st_size, status.st_ino) for status in map(Path.stat, tables)
     )
@@ -72,13 +72,17 @@ def _is_records(source: Source) -> bool:
     return source.is_dir() or (source.suffix.lower() == ".zip" and not holds_one_table(source))
 
 
-def _from_records(study: Study, folder: Any, column: str | None) -> dict[str, Rows]:
+def _from_records(
+    study: Study, folder: Any, column: str | None, mapping: SiteMapping
+) -> dict[str, Rows]:
     # Imported here so that a study of tables needs no DuckDB.
     from fedcohort_client.cohort.build import attrition, build
 
     if study.cohort is None:
         raise InputError(f"{folder} is not a table, and the study has no [cohort] for records.")
-    built = build(study.cohort, folder, column)
+    built = build(study.cohort, folder, column, mapping)
+    if built.lacking:
+        raise InputError(f"{folder}: {' '.join(built.lacking)}")
     names, site = [""], np.zeros(len(built.trace), dtype=int)
     if column:
         everyone = Table(str(folder), {column: built.trace["site"]}, np.arange(len(site)) + 1, [])
@@ -97,6 +101,7 @@ def _from_records(study: Study, folder: Any, column: str | None) -> dict[str, Ro
         name: replace(
             _analysed(study, rows.take(part), name or folder),
             attrition=attrition(study.cohort, built.trace.take(everybody)),
+            counts=built.counts | converter.counts,
         )
         for name, part, everybody in zip(
             names, _parts(kept, len(names)), _parts(site, len(names)), strict=True

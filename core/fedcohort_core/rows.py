@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -23,7 +23,8 @@ class Rows:
     identifier: [row] a hash of the identifier, if there is one, to compare runs by.
     position: [row] the place in the export, if the study drops rows.
 
-    The last two change no answer, so they are not part of the digest.
+    counts: for the steward, what was read and what was set aside, by what it is.
+    The last three change no answer, so they are not part of the digest.
     """
 
     values: Array
@@ -35,6 +36,7 @@ class Rows:
     attrition: Array = unknown()
     identifier: Array = unknown()
     position: Array = unknown()
+    counts: dict[str, int] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.outcome)

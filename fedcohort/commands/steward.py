@@ -76,12 +76,14 @@ def cohort(
     trace: Annotated[
         Path | None, Option(metavar="FILE", help="Every patient's entry and exclusion.")
     ] = None,
+    mapping: MappingFile = None,
 ) -> None:
-    """Make a study's cohort from OMOP, MIMIC-IV or plain records. Both files stay at the site."""
+    """Make a study's cohort from OMOP, MIMIC-IV, FHIR or plain records. It stays at the site."""
     from fedcohort.terminal import show
     from fedcohort_client import briefing
     from fedcohort_client.cohort.build import attrition, build
     from fedcohort_client.csv_output import refuse_to_replace, write_csv
+    from fedcohort_client.tables.mapping import read_mapping
     from fedcohort_core.study import Study
 
     if (declared := Study.read(study).cohort) is None:
@@ -91,14 +93,15 @@ def cohort(
         raise InputError("--out and --trace must be different files.")
     for path in filter(None, (out, trace)):
         refuse_to_replace(path, source)
-    built = build(declared, source)
+    built = build(declared, source, mapping=read_mapping(mapping))
     write_csv(out, built.table)
     if trace:
         write_csv(trace, built.trace.select(["patient_id", "entry_date", "excluded_by"]))
-    show(f"{count:>10,} {what}" for what, count in built.counts.items())
+    show(briefing.describe_counts(built.counts))
     show(["", *briefing.describe_attrition(declared, attrition(declared, built.trace)[0]), ""])
     kept, cases = len(built.table), int(built.table["outcome"].to_numpy().sum())
     show([f"Kept {kept:,} of {len(built.trace):,} patients, {cases:,} with the outcome, in {out}."])
+    show(f"{reason} So check and client refuse it." for reason in built.lacking)
     if not kept:
         show(["The cohort is empty: the rules above removed every patient."])
 

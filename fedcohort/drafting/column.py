@@ -16,7 +16,7 @@ from fedcohort_client.tables.table import Table
 from fedcohort_core.arrays import Array
 from fedcohort_core.dictionary import label, spelling
 
-MISSING = "?", "NA", "N/A", "#N/A", "NaN", "NULL", ".", "-"
+MISSING = *numbers.USUAL_MISSING, "-"
 _EMPTY = set(map(spelling, ["", *MISSING]))
 MOST_LEVELS = 50
 _DATE = re.compile(r"\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}|\d{1,2}[- ]?[a-z]{3,9}[- ]?\d{2,4}$", re.I)
@@ -24,11 +24,12 @@ _DATE = re.compile(r"\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}|\d{1,2}[- ]?[a-z]{3,9}[- ]?
 
 @dataclass
 class Column:
-    """patient: [row]"""
+    """patient: [row]. marks: of the whole table."""
 
     name: str
     table: Table
     patient: Array
+    marks: numbers.Marks
 
     @cached_property
     def words(self) -> list[str]:
@@ -41,9 +42,8 @@ class Column:
 
     @cached_property
     def numbers(self) -> numbers.Numbers:
-        return numbers.parse(
-            self.table.columns[self.name], self.missing, self.table.mapping.decimal
-        )
+        cells, decimal = self.table.columns[self.name], self.table.mapping.decimal
+        return numbers.parse(cells, self.missing, decimal, self.marks)
 
     @cached_property
     def _labels(self) -> dict[Any, str]:

@@ -12,6 +12,7 @@ from fedcohort.drafting.column import MISSING, Column, as_written
 from fedcohort.drafting.guesses import choose_identifier, entry_of, objection
 from fedcohort_client.sources import read_rows
 from fedcohort_client.tables import read_table
+from fedcohort_client.tables.conversion import number_marks
 from fedcohort_client.tables.mapping import NO_MAPPING, SiteMapping
 from fedcohort_client.tables.table import Table
 from fedcohort_core import giveaways
@@ -83,7 +84,8 @@ def _draft(
     outcome, last = given[0], (str(own[-1]).strip().lower() for own in table.columns.values())
     if {"total", "totals", "sum"}.intersection(last):
         raise InputError(f"{table.name} ends with a row of totals. A mapping can say footer = 1.")
-    columns = {name: Column(name, table, np.arange(len(table.lines))) for name in table.columns}
+    rows, marks = np.arange(len(table.lines)), number_marks(table)
+    columns = {name: Column(name, table, rows, marks) for name in table.columns}
     others = [columns[name] for name in columns if name not in given]
     found = Draft(["# A draft. Check each range, level and comment before sharing it."])
     found.lines.append(f"name = {_toml(f'Predicting {outcome}')}")

@@ -6,14 +6,19 @@ from typing import Any
 
 import duckdb
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedcohort_client.cohort import events, features, rules
+from fedcohort_client.cohort import diagnoses, events, features, rules, shortfalls
+from fedcohort_client.cohort.database import Database
+from fedcohort_client.cohort.folder import Folder
+from fedcohort_client.cohort.lab_results import Units
 from fedcohort_client.cohort.records import Records
 from fedcohort_client.cohort.scratch import scratch_folder
+from fedcohort_client.tables.mapping import NO_MAPPING, SiteMapping
 from fedcohort_core.arrays import Array
 from fedcohort_core.cohort.definition import UNMAPPED, Cohort
+from fedcohort_core.errors import InputError
+from fedcohort_core.site import MIN_CELL
 
 _SETTINGS = {
     # A hospital's software calls nobody but its coordinator.
@@ -30,32 +35,59 @@ class Built:
     table: Arrow; patient_id, index_date, outcome and the features of each patient kept.
     trace: Arrow; patient_id, entry_date, excluded_by, site and unmapped counts of every patient.
     counts: rows read and set aside, by what they are.
+    lacking: why no patient could have the outcome. Only a sample of a few patients is built so.
     """
 
     table: Any
     trace: Any
     counts: dict[str, int]
+    lacking: list[str]
 
 
-def build(cohort: Cohort, source: Path | str, site_column: str | None = None) -> Built:
+def build(
+    cohort: Cohort,
+    source: Path | str,
+    site_column: str | None = None,
+    mapping: SiteMapping = NO_MAPPING,
+) -> Built:
     """source: a folder, or a postgresql:// address. What exceeds memory goes to disk."""
     with scratch_folder() as scratch:
         if isinstance(source, str):
             from fedcohort_client.cohort import postgres
 
             source = postgres.export(source, scratch / "database")
+            mapping = mapping.model_copy(update={"encoding": "utf-8", "decimal": None})
         config: dict[str, Any] = {**_SETTINGS, "temp_directory": str(scratch / "spill")}
-        with duckdb.connect(config=config) as db:
-            db.execute("SET enable_progress_bar = false")
-            records = Records(db, source, scratch, site_column)
-            events.find(db, cohort, records)
-            rules.apply(db, cohort)
-            trace = db.sql(
-                f"""SELECT patient_id, entry::DATE AS entry_date, excluded_by, site,
-                    coalesce(codes, 0) AS {UNMAPPED[0]}, coalesce(units, 0) AS {UNMAPPED[1]}
-                FROM trace LEFT JOIN unmapped USING (id) ORDER BY id"""
+        with duckdb.connect(config=config) as connection:
+            connection.execute("SET enable_progress_bar = false")
+            return _built(
+                Database(connection), cohort, Folder(source, scratch), site_column, mapping
             )
-            return Built(features.table(db, cohort), pa.table(trace), records.counts)
+
+
+def _built(
+    database: Database,
+    cohort: Cohort,
+    folder: Folder,
+    site_column: str | None,
+    mapping: SiteMapping,
+) -> Built:
+    records = Records(database, folder, mapping)
+    records.load(cohort, site_column)
+    lacking = list(shortfalls.lacking_outcomes(database, cohort, records.absent))
+    if lacking and database.number("SELECT count(*) FROM patients") >= MIN_CELL:
+        raise InputError(f"{folder.path}: {' '.join(lacking)}")
+    units = Units(database, mapping)
+    diagnoses.match(database, cohort)
+    shortfalls.count(database, cohort, units)
+    events.find(database, cohort, units)
+    rules.apply(database, cohort)
+    trace = database.arrow(
+        f"""SELECT patient_id, entry::DATE AS entry_date, excluded_by, site,
+            coalesce(codes, 0) AS {UNMAPPED[0]}, coalesce(units, 0) AS {UNMAPPED[1]}
+        FROM trace LEFT JOIN unmapped USING (id) ORDER BY id"""
+    )
+    return Built(features.table(database, cohort, units), trace, database.counts, lacking)
 
 
 def attrition(cohort: Cohort, trace: Any) -> Array:

@@ -1,15 +1,25 @@
-"""The SQL macro `moment`, which reads a date: an ISO one, or any spelling that leaves no doubt."""
+"""The SQL macro `moment`, which reads a date: an ISO one, or any spelling that leaves no doubt.
 
-from pathlib import Path
+A time is read from the clock as it is written, whatever zone follows it.
+"""
 
-from duckdb import DuckDBPyConnection
+from typing import Literal
 
 from fedcohort_client.cohort import sql
+from fedcohort_client.cohort.database import Database
 from fedcohort_core.errors import InputError
 
-_ISO = r"CASE WHEN regexp_matches(t, '^(18|19|2\d)\d\d\D') THEN try_cast(t AS TIMESTAMP) END"
+type Order = Literal["day", "month"]
+"""Which of the two comes first."""
+
+_ISO = r"""CASE WHEN regexp_matches(t, '^(18|19|2\d)\d\d\D') THEN try_cast(
+    CASE WHEN strlen(t) <= 19 THEN t
+        ELSE regexp_replace(t, '(:\d\d(\.\d+)?) ?(Z|UTC|[+-]\d\d(:?\d\d)?)$', '\1') END
+    AS TIMESTAMP) END"""
 _PLAIN = (
     "%Y%m%d",
+    "%Y%m%d.0",
+    "%Y.%m.%d",
     "%d.%m.%Y",
     "%d-%b-%Y",
     "%d%b%Y",
@@ -22,18 +32,24 @@ _DAY_FIRST, _MONTH_FIRST = ("%d/%m/%Y", "%d-%m-%Y"), ("%m/%d/%Y", "%m-%d-%Y")
 _TIMES = "", " %H:%M", " %H:%M:%S", ":%H:%M:%S", " %I:%M %p", " %I:%M:%S %p"
 
 
-def read_iso(db: DuckDBPyConnection) -> None:
-    db.execute(f"CREATE OR REPLACE MACRO moment(t) AS {_ISO}")
+def read_iso(database: Database) -> None:
+    database.execute(f"CREATE OR REPLACE MACRO moment(t) AS {_ISO}")
 
 
-def read_others_too(db: DuckDBPyConnection, texts: str, file: Path) -> None:
-    """texts: a query for one file's dates that aren't ISO, as t. They settle day against month."""
+def read_others_too(
+    database: Database, texts: str, file: object, earlier: Order | None
+) -> Order | None:
+    """texts: a query for one file's dates that aren't ISO, as t. They settle day against month.
+
+    earlier: what the file's other dates have shown. Returns what is known of it now.
+    """
     day, month = (f"{_parsed(order)} IS NOT NULL" for order in (_DAY_FIRST, _MONTH_FIRST))
-    ((days, months, example),) = db.execute(
+    ((days, months, example),) = database.rows(
         f"SELECT bool_or({day} AND NOT {month}), bool_or({month} AND NOT {day}), "
         f"min(t) FILTER ({_parsed(_DAY_FIRST)} <> {_parsed(_MONTH_FIRST)}) "
         f"FROM (SELECT DISTINCT t FROM ({texts}))"
-    ).fetchall()
+    )
+    days, months = days or earlier == "day", months or earlier == "month"
     if days and months:
         raise InputError(f"{file}: some dates have the day first, and others the month.")
     if example and not (days or months):
@@ -42,7 +58,10 @@ def read_others_too(db: DuckDBPyConnection, texts: str, file: Path) -> None:
             "first. Export them as year-month-day."
         )
     formats = *_PLAIN, *(_DAY_FIRST if days else _MONTH_FIRST)
-    db.execute(f"CREATE OR REPLACE MACRO moment(t) AS coalesce({_ISO}, {_parsed(formats)})")
+    database.execute(f"CREATE OR REPLACE MACRO moment(t) AS coalesce({_ISO}, {_parsed(formats)})")
+    if days:
+        return "day"
+    return "month" if months else None
 
 
 def _parsed(formats: tuple[str, ...]) -> str:

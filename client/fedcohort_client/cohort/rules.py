@@ -1,10 +1,9 @@
 """The table `trace`: each patient's entry, index and outcome, and what first excludes them."""
 
-from duckdb import DuckDBPyConnection
-
 from fedcohort_client.cohort import sql
+from fedcohort_client.cohort.database import Database
 from fedcohort_core.cohort import definition
-from fedcohort_core.cohort.definition import AgeRule, Cohort, CountRule, Criterion, Mask
+from fedcohort_core.cohort.definition import AgeRule, Cohort, CountRule, Criterion, Death, Mask
 
 
 def age_at(time: str) -> str:
@@ -13,34 +12,36 @@ def age_at(time: str) -> str:
     return f"(year({time}) - year(birth) - ({later})::INT)"
 
 
-def apply(db: DuckDBPyConnection, cohort: Cohort) -> None:
+def apply(database: Database, cohort: Cohort) -> None:
     entry, outcome = cohort.entry, cohort.outcome
     used = [
         name
         for own in entry.any.values()
         for name in (*own.events, *(own.near.events if own.near else ()))
     ]
-    db.execute(f"CREATE TABLE evidence AS {_unmasked(used, entry.mask)}")
+    database.execute(f"CREATE TABLE evidence AS {_unmasked(used, entry.mask)}")
     met = " UNION ALL ".join(f"({_met(criterion)})" for criterion in entry.any.values())
-    db.execute(
-        f"""CREATE TABLE timeline AS
+    database.execute(
+        f"""CREATE TABLE entries AS
         SELECT *, entry + INTERVAL {cohort.index.days * 24 + cohort.index.hours} HOUR AS "index"
         FROM patients
         LEFT JOIN (SELECT id, min("time") AS entry FROM ({met}) GROUP BY ALL) USING (id)
-        LEFT JOIN (
-            SELECT id, min("time") AS first_encounter FROM encounters GROUP BY ALL) USING (id)
+        JOIN fates USING (id)
         LEFT JOIN (
             SELECT id, max("time") AS last_contact FROM (
-                SELECT id, greatest("time", ended) AS "time" FROM encounters
+                SELECT id, last_encounter AS "time" FROM fates
                 UNION ALL SELECT id, "time" FROM diagnoses UNION ALL SELECT id, "time" FROM labs
             ) GROUP BY ALL) USING (id)"""
     )
+    _add_observed_until(database)
     since = f"{sql.name(outcome.since)}::DATE"
     horizon = (
         "true"
         if outcome.horizon_days is None
         else f'"time"::DATE <= {since} + {outcome.horizon_days}'
     )
+    deaths = [name for name, event in cohort.events.items() if isinstance(event, Death)]
+    is_death = sql.one_of("event", deaths)
     tallies = {
         "is_case": _count(outcome.events, f'"time" >= "index" AND {horizon}'),
         "earlier": _count([*outcome.events, *outcome.competing], '"time" < "index"'),
@@ -48,15 +49,17 @@ def apply(db: DuckDBPyConnection, cohort: Cohort) -> None:
         # An event that comes after the horizon shows that the patient was followed that far.
         "settled": _count(outcome.settled_by, '"time" >= entry')
         + " + "
-        + _count(outcome.events, f"NOT ({horizon})"),
+        + _count(outcome.events, f"NOT ({horizon}) AND (NOT has_periods OR {is_death})"),
     }
-    failures = {definition.NO_ENTRY: "entry IS NULL"}
+    failures = {definition.NO_ENTRY: "entry IS NULL", definition.CONTRADICTORY: "is_birth_in_doubt"}
+    if any(isinstance(event, Death) for event in cohort.used_events):
+        failures[definition.CONTRADICTORY] += " OR is_death_in_doubt"
     for at, (name, rule) in enumerate(cohort.rules.items()):
         if isinstance(rule, CountRule):
             tallies[f"rule{at}"] = _count(rule.events, _window(rule))
         value = age_at(sql.name(rule.at)) if isinstance(rule, AgeRule) else f"rule{at}"
         failures[name] = f"NOT coalesce({value} BETWEEN {rule.at_least} AND {rule.at_most}, false)"
-    followed = f"coalesce(last_contact::DATE >= {since} + {outcome.known_after}, false)"
+    followed = f"coalesce(observed_until >= {since} + {outcome.known_after}, false)"
     failures |= {
         definition.EARLIER: "earlier > 0",
         definition.COMPETING: "is_case = 0 AND competes > 0",
@@ -64,13 +67,42 @@ def apply(db: DuckDBPyConnection, cohort: Cohort) -> None:
     }
     counted = ", ".join(f"{tally} AS {name}" for name, tally in tallies.items())
     first = " ".join(f"WHEN {test} THEN {sql.text(name)}" for name, test in failures.items())
-    db.execute(
+    database.execute(
         f"""CREATE TABLE trace AS
         SELECT id, patient_id, site, birth, sex, entry, "index", (is_case > 0)::INT AS outcome,
             CASE {first} END AS excluded_by
         FROM timeline JOIN (
             SELECT id, {counted} FROM timeline LEFT JOIN events USING (id) GROUP BY id
         ) USING (id)"""
+    )
+
+
+def _add_observed_until(database: Database) -> None:
+    """Makes `timeline` from `entries`.
+
+    A patient is followed to the end of the unbroken observation period that has their index, or
+    else, if the export has no period for them, to their last contact.
+    """
+    database.execute(
+        """CREATE TABLE timeline AS
+        WITH marked AS (
+            SELECT id, "time", ended, "time" > 1 + max(ended) OVER (
+                PARTITION BY id ORDER BY "time", ended
+                ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS follows_a_gap
+            FROM (SELECT DISTINCT id, "time", ended FROM periods WHERE ended IS NOT NULL)
+        ), unbroken AS (
+            SELECT id, min("time") AS began, max(ended) AS ended FROM (
+                SELECT *, sum(coalesce(follows_a_gap, false)::INT)
+                    OVER (PARTITION BY id ORDER BY "time", ended) AS run
+                FROM marked)
+            GROUP BY id, run
+        ), observed AS (
+            SELECT id, max(ended) FILTER (began <= "index"::DATE) AS period_end, true AS is_known
+            FROM unbroken JOIN entries USING (id) GROUP BY id
+        )
+        SELECT entries.*, is_known IS NOT NULL AS has_periods,
+            CASE WHEN is_known THEN period_end ELSE last_contact::DATE END AS observed_until
+        FROM entries LEFT JOIN observed USING (id)"""
     )
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedcohort_client.tables import numbers
+from fedcohort_client.tables import identifiers, numbers
 from fedcohort_client.tables.table import Table
 from fedcohort_core.arrays import Array
 from fedcohort_core.dictionary import Category, Number, label, spelling
@@ -26,10 +26,13 @@ _TOGETHER = 8
 
 
 class Converter:
+    """counts: the cells that were not read as they stand, by what they are."""
+
     def __init__(self, study: Study, table: Table) -> None:
         self._study, self._table = study, table
         self._problems = list(table.absent)
         self._length = len(table.lines)
+        self.counts: dict[str, int] = {}
 
     def raise_problems(self) -> None:
         if self._problems:
@@ -150,7 +153,11 @@ class Converter:
         column = self._study.id
         if not column or not self._identifies:
             return np.arange(self._length), np.empty(0)
-        cells, index = self._cells(column)
+        cells, index = self._identifiers(column)
+        is_rounded = pc.match_substring_regex(pa.array(cells, pa.string()), identifiers.DESTROYED)
+        self._report(
+            column, np.asarray(is_rounded)[index], identifiers.ROUNDED, identifiers.EXPORT_AGAIN
+        )
         listed = *self._study.missing, *self._table.mapping.missing
         absent = {"", *(value for value in listed if isinstance(value, str))}
         empty = np.array([cell in absent for cell in cells], bool)[index]
@@ -167,9 +174,13 @@ class Converter:
         column = self._study.id
         if not (self._study.privacy and column and self._identifies):
             return np.empty(0)
-        cells, index = self._cells(column)
+        cells, index = self._identifiers(column)
         digests = (hashlib.blake2b(c.casefold().encode(), digest_size=8).digest() for c in cells)
         return np.asarray(np.frombuffer(b"".join(digests), "<u8")[index])
+
+    def _identifiers(self, column: str) -> tuple[list[str], Array]:
+        cells, index = distinct(self._table.columns[column])
+        return self._table.mapping.identifiers(pa.array(cells, pa.string())).to_pylist(), index
 
     def _levels(self, name: str, feature: Category) -> Array:
         codes = self._codes(name, feature.levels, feature.missing)
@@ -181,6 +192,8 @@ class Converter:
                 f"not among the levels {levels}{', ...' if feature.levels[12:] else ''}",
                 'Respell them in a mapping, add the level, or set invalid = "missing".',
             )
+        elif unknown := int(np.sum(codes == _UNKNOWN)):
+            self.counts[f"{name}: unknown levels, which count as missing"] = unknown
         return np.where(codes < 0, np.nan, codes)
 
     def _missing(self, name: str, listed: Sequence[Any]) -> set[str | float]:
@@ -218,18 +231,8 @@ class Converter:
         return cells, index
 
     @cached_property
-    def _marks(self) -> dict[str, numbers.Marks]:
-        """A column that could be read two ways may be settled, or put in doubt, by the others."""
-        features, columns = self._study.features.items(), self._table.columns
-        return {
-            n: numbers.marks(columns[n])
-            for n, f in features
-            if isinstance(f, Number) and n in columns
-        }
-
-    @cached_property
-    def _any_marks(self) -> numbers.Marks:
-        return numbers.Marks(*map(any, zip(*self._marks.values(), strict=True)))
+    def _marks(self) -> numbers.Marks:
+        return number_marks(self._table)
 
     def _numbers(self, name: str, feature: Number) -> Array:
         mapping, (low, high) = self._table.mapping, feature.range
@@ -240,22 +243,17 @@ class Converter:
             cells = [targets[at] if (at := respelt(cell)) >= 0 else cell for cell in cells]
             column = pa.chunked_array([pa.array(cells, pa.string()).take(index)])
         missing = self._missing(name, feature.missing)
-        values, wordy, doubtful = numbers.parse(column, missing, mapping.decimal)
-        if not mapping.decimal:
-            commas, points, _ = self._any_marks
-            if doubtful.any() and commas and not points and not self._marks[name].grouped:
-                values, wordy, doubtful = numbers.parse(column, missing, ",")
-            elif self._marks[name].grouped and not points and (commas or self._table.semicolons):
-                doubtful = np.nan_to_num(values) % 1 != 0
+        values, wordy, doubtful, comparators = numbers.parse(
+            column, missing, mapping.decimal, self._marks
+        )
+        if limits := int(np.sum(comparators >= 0)):
+            self.counts[f'{name}: results such as "<1", which count as their limit'] = limits
         if own.converts:
             values = values * own.multiply + own.add
         outside = (values < low) | (values > high)
-        self._report(
-            name,
-            doubtful,
-            "written with a comma or point that could mark decimals or thousands",
-            'Say which mark is the decimal one in a mapping, as decimal = "," or ".".',
-        )
+        self._report(name, doubtful, numbers.DOUBTFUL, numbers.SAY_WHICH_MARK)
+        if feature.invalid == "missing" and (invalid := int(np.sum(wordy | outside))):
+            self.counts[f"{name}: texts and values out of range, which count as missing"] = invalid
         if feature.invalid == "error":
             self._report(
                 name,
@@ -284,6 +282,11 @@ class Converter:
             f'{self._table.name}, column "{name}": {values} {what} ({where} {rows}{example}). '
             + advice
         )
+
+
+def number_marks(table: Table) -> numbers.Marks:
+    """What the columns that were read show of the table's decimal mark."""
+    return numbers.marks_of(table.columns.values(), semicolons=table.semicolons)
 
 
 def distinct(column: Any) -> tuple[list[str], Array]:

@@ -3,6 +3,7 @@
 import csv
 import io
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -13,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from fedcohort_client.tables.mapping import SiteMapping
 from fedcohort_client.tables.suffixes import COMPRESSIONS
 from fedcohort_client.tables.table import HEADER_WITHIN, Table, Wanted
 from fedcohort_client.tables.typed import blank_rows
@@ -23,17 +25,33 @@ _SEPARATORS = ",;\t|"
 
 
 def read(path: Path, wanted: Wanted) -> Table:
-    encoding = wanted.mapping.encoding.upper()
-    try:
+    with reading(wanted.name, wanted.mapping):
         return _read(path, wanted)
+
+
+def not_text(name: object, mapping: SiteMapping) -> InputError:
+    return InputError(
+        f"{name} is not {mapping.encoding.upper()} text. Give its encoding in a mapping, such as "
+        '"cp1252" or "utf-16", or save it as UTF-8.'
+    )
+
+
+@contextmanager
+def reading(name: object, mapping: SiteMapping) -> Iterator[None]:
+    """What cannot be decoded or parsed in the block is the user's input."""
+    try:
+        yield
     except (UnicodeError, csv.Error, pa.ArrowInvalid) as error:
         # Arrow quotes a ragged row that it cannot decode with the replacement character.
         if isinstance(error, UnicodeError) or "UTF8" in str(error) or "\ufffd" in str(error):
-            raise InputError(
-                f"{wanted.name} is not {encoding} text. Give its encoding in a mapping, such as "
-                '"cp1252" or "utf-16", or save it as UTF-8.'
-            ) from None
-        raise InputError(f"{wanted.name} cannot be read as CSV in {encoding}: {error}.") from None
+            raise not_text(name, mapping) from None
+        encoding = mapping.encoding.upper()
+        raise InputError(f"{name} cannot be read as CSV in {encoding}: {error}.") from None
+
+
+def text_of(path: Path, mapping: SiteMapping, errors: str = "strict") -> io.TextIOWrapper:
+    """errors: as for `open`."""
+    return io.TextIOWrapper(_stream(path), mapping.encoding, errors, newline="")
 
 
 def _stream(path: Path) -> Any:
@@ -43,14 +61,14 @@ def _stream(path: Path) -> Any:
 
 def _lines(path: Path, wanted: Wanted, errors: str = "replace") -> Iterator[str]:
     """errors: as for `open`. A byte that can't be decoded matters only in a wanted column."""
-    with io.TextIOWrapper(_stream(path), wanted.mapping.encoding, errors, newline="") as file:
+    with text_of(path, wanted.mapping, errors) as file:
         for line in iter(lambda: file.readline(MAX_LINE), ""):
             if len(line) == MAX_LINE:
                 raise InputError(f"{wanted.name} has a line of more than {MAX_LINE:,} characters.")
             yield line.removeprefix("\ufeff")
 
 
-def _find_header(path: Path, wanted: Wanted) -> tuple[int, str, list[str]]:
+def find_header(path: Path, wanted: Wanted) -> tuple[int, str, list[str]]:
     """The lines before the first row, the separator, and the header's cells."""
     best, named, given = None, 0, wanted.mapping.header
     lines = list(islice(_lines(path, wanted), HEADER_WITHIN))
@@ -77,7 +95,7 @@ def _find_header(path: Path, wanted: Wanted) -> tuple[int, str, list[str]]:
 
 
 def _read(path: Path, wanted: Wanted) -> Table:
-    above, separator, header = _find_header(path, wanted)
+    above, separator, header = find_header(path, wanted)
     (found, absent), skipped, ragged = wanted.locate(header), list[int](), list[Any]()
     parts, blanks, rows = [], [], 0
 

@@ -1,5 +1,6 @@
 """A site's own mapping: how its export spells what the study asks for. It never leaves the site."""
 
+import codecs
 import io
 import os
 from collections.abc import Iterable, Mapping
@@ -8,8 +9,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, Self
 
+import pyarrow.compute as pc
 from pydantic import Field, field_validator, model_validator
 
+from fedcohort_client.tables import identifiers
 from fedcohort_core.dictionary import Value
 from fedcohort_core.errors import InputError
 from fedcohort_core.settings import Settings, plain
@@ -36,6 +39,15 @@ class Column(Settings):
         return (self.multiply, self.add) != (1, 0)
 
 
+class Unit(Settings):
+    """How to read one of the site's units in raw records. Text alone is short for its `unit`."""
+
+    unit: str = Field(description="A unit that the study accepts, or that converts to one.")
+    multiply: float = Field(1, gt=0, description="Converts a result to that unit.")
+    add: float = Field(0, description="Added after multiplying.")
+    loinc: list[str] = Field([], description="The tests that it is for; by default all.")
+
+
 class SiteMapping(Settings):
     """A site's mapping.toml."""
 
@@ -51,6 +63,9 @@ class SiteMapping(Settings):
         0, ge=0, le=64, description="Restores the leading zeros of identifiers of this length."
     )
     columns: dict[str, Column] = Field({}, description="By the study's name for each.")
+    units: dict[str, list[Unit]] = Field(
+        {}, description="For raw records, by the site's spelling: one unit, or a list of them."
+    )
 
     @field_validator("encoding")
     @classmethod
@@ -70,6 +85,17 @@ class SiteMapping(Settings):
             return columns
         return {key: {"name": own} if isinstance(own, str) else own for key, own in columns.items()}
 
+    @field_validator("units", mode="before")
+    @classmethod
+    def _units_alone(cls, units: Any) -> Any:
+        if not isinstance(units, Mapping):
+            return units
+        listed = {key: own if isinstance(own, list) else [own] for key, own in units.items()}
+        return {
+            key: [{"unit": unit} if isinstance(unit, str) else unit for unit in own]
+            for key, own in listed.items()
+        }
+
     @model_validator(mode="after")
     def _each_once(self) -> Self:
         if len(self.columns) > len(self._by_key):
@@ -80,8 +106,20 @@ class SiteMapping(Settings):
     def _by_key(self) -> dict[str, Column]:
         return {column_key(name): own for name, own in self.columns.items()}
 
+    @property
+    def is_utf8(self) -> bool:
+        return codecs.lookup(self.encoding).name.startswith("utf-8")
+
     def of(self, column: str) -> Column:
         return self._by_key.get(column_key(column), _AS_IT_IS)
+
+    def identifiers(self, cells: Any) -> Any:
+        """Arrow text as it was before any program took it for numbers."""
+        cells = identifiers.restored(cells)
+        if not self.id_digits:
+            return cells
+        padded = pc.utf8_lpad(cells, self.id_digits, "0")
+        return pc.if_else(pc.utf8_is_digit(cells), padded, cells)
 
     def require_known(self, columns: Iterable[str]) -> None:
         """A misspelt name would leave its column unconverted, and silently so.

@@ -1,6 +1,11 @@
-"""Numbers from a column, however its text writes them."""
+"""Numbers from a column, however its text writes them. Tables and raw records share these rules.
 
-from collections.abc import Collection
+Spaces and apostrophes can only mark thousands. Most cells with a comma or a point show which is the
+decimal mark. Those that don't, such as 1,234 and 1.234, go by the other cells of their column, then
+by the table's other columns, and are otherwise in doubt.
+"""
+
+from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,90 +14,145 @@ import pyarrow.compute as pc
 
 from fedcohort_core.arrays import Array
 
-_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
-_DECIMAL_COMMA = r"^[+-]?\d*,\d+([eE][+-]?\d+)?$"
-_THOUSANDS = r"^[+-]?[1-9]\d{0,2},\d{3}$"
-_GROUPED = r"^[+-]?[1-9]\d{0,2}\.\d{3}$"
+# The ways in which databases, spreadsheets and statistical programs write an empty cell.
+USUAL_MISSING = "?", "NA", "N/A", "#N/A", "NaN", "NULL", "."
+COMPARATORS = "<", "<=", ">=", ">"
+DOUBTFUL = "written with a comma or point that could mark decimals or thousands"
+SAY_WHICH_MARK = 'Say which mark is the decimal one in a mapping, as decimal = "," or ".".'
+
+_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$"
+_LIMIT = r"^(?P<comparator><=|>=|<|>)\s*[+-]?[.,]?\d"
+_SPACE = "[ '\N{RIGHT SINGLE QUOTATION MARK}\\p{Zs}]"
+_SIGNS = {
+    "\N{MINUS SIGN}": "-",
+    "\N{LESS-THAN OR EQUAL TO}": "<=",
+    "\N{GREATER-THAN OR EQUAL TO}": ">=",
+}
 _SAMPLE = 1_000
 
 
 class Numbers(NamedTuple):
-    """[row] each. values: NaN if missing or `wordy`. doubtful: its comma could be read two ways."""
+    """Each is [row].
+
+    values: NaN if missing or `wordy`. doubtful: its comma or point could be read two ways.
+    comparators: the place in COMPARATORS of a result such as "<1.0", whose value is 1; else -1.
+    """
 
     values: Array
     wordy: Array
     doubtful: Array
-
-
-def parse(column: Any, missing: Collection[str | float], decimal: str | None) -> Numbers:
-    """missing: as `spelling` gives them. decimal: the mark, if the site has said."""
-    wordy = doubtful = np.zeros(len(column), dtype=bool)
-    if pa.types.is_string(column.type) and (decimal == "," or (quick := _plain(column)) is None):
-        text = pc.utf8_lower(_bare(column)).fill_null("")
-        text = pc.replace_substring(text, "\N{MINUS SIGN}", "-")
-        words = pa.array([word for word in missing if isinstance(word, str)], text.type)
-        text, doubtful = _with_points(pc.if_else(pc.is_in(text, words), None, text), decimal)
-        valid = pc.match_substring_regex(text, _NUMBER).fill_null(True)
-        column, wordy = pc.if_else(valid, text, None), ~valid.to_numpy()
-    elif pa.types.is_string(column.type):
-        column = quick
-    values: Array = column.cast(pa.float64(), safe=False).to_numpy()
-    codes = [code for code in missing if isinstance(code, float)]
-    return Numbers(
-        np.where(np.isin(values, codes), np.nan, values) if codes else values, wordy, doubtful
-    )
+    comparators: Array
 
 
 class Marks(NamedTuple):
-    """What a column's first rows show. grouped: each point in it could mark thousands."""
+    """Whether some cell shows that the decimal mark is a comma, or that it is a point.
 
-    decimal_comma: bool
-    decimal_point: bool
-    grouped: bool
+    semicolons: whether they separate the table's cells, as where a point may mark thousands.
+    """
 
-
-def marks(column: Any) -> Marks:
-    if not pa.types.is_string(column.type):
-        return Marks(False, False, False)
-    text = _bare(column[:_SAMPLE])
-    commas = _matches(text, _DECIMAL_COMMA) & ~_matches(text, _THOUSANDS)
-    points = _matches(text, r"^[+-]?\d*\.\d")
-    grouped = _matches(text, _GROUPED)
-    found = commas.any(), (points & ~grouped).any(), points.any() and (points == grouped).all()
-    return Marks(*map(bool, found))
+    comma: bool = False
+    point: bool = False
+    semicolons: bool = False
 
 
-def _bare(text: Any) -> Any:
-    """Without outer spaces, nor the quotes that a space before them has hidden from the parser."""
-    return pc.utf8_trim(pc.utf8_trim_whitespace(text), '"')
+def marks_of(columns: Iterable[Any], *, semicolons: bool) -> Marks:
+    """What the first rows of a table's columns show."""
+    texts = (column[:_SAMPLE] for column in columns if pa.types.is_string(column.type))
+    shown = [_shown_marks(_tidied(text)[0]) for text in texts]
+    return Marks(any(m.comma for m in shown), any(m.point for m in shown), semicolons)
+
+
+def parse(
+    column: Any, missing: Collection[str | float], decimal: str | None, table: Marks
+) -> Numbers:
+    """missing: as `spelling` gives them. decimal: the mark, if the site has said."""
+    wordy = doubtful = np.zeros(len(column), dtype=bool)
+    comparators = np.full(len(column), -1, dtype=np.int8)
+    if pa.types.is_string(column.type):
+        may_group_by_points = decimal == "," or (not decimal and _suggests_commas(table))
+        if may_group_by_points or (plain := _plain(column)) is None:
+            text, comparators = _tidied(column, [m for m in missing if isinstance(m, str)])
+            if decimal is None:
+                text, doubtful = _with_likely_marks(text, table)
+            else:
+                text = _with_decimal_mark(text, decimal)
+            valid = pc.match_substring_regex(text, _NUMBER).fill_null(True)
+            plain, wordy = pc.if_else(valid, text, None), ~np.asarray(valid)
+        column = plain
+    values: Array = column.cast(pa.float64(), safe=False).to_numpy()
+    if codes := [code for code in missing if isinstance(code, float)]:
+        values = np.where(np.isin(values, codes) & (comparators < 0), np.nan, values)
+    return Numbers(values, wordy, doubtful, np.where(wordy, -1, comparators))
+
+
+def _suggests_commas(table: Marks) -> bool:
+    return not table.point and (table.comma or table.semicolons)
 
 
 def _plain(column: Any) -> Any:
     """The numbers, if every cell is empty or a finite number as Arrow writes it."""
     try:
         empty = pc.equal(column, "")
-        numbers = (pc.if_else(empty, None, column) if pc.any(empty).as_py() else column).cast(
-            pa.float64()
-        )
+        filled = pc.if_else(empty, None, column) if pc.any(empty).as_py() else column
+        numbers = filled.cast(pa.float64())
     except pa.ArrowInvalid:
         return None
     return numbers if pc.all(pc.is_finite(numbers), min_count=0).as_py() else None
 
 
-def _with_points(text: Any, decimal: str | None) -> tuple[Any, Array]:
-    """Without thousands marks, and with a point for a decimal comma; and where that is a guess."""
-    if decimal:
-        mark = "." if decimal == "," else ","
-        grouped = _matches(text, rf"^[+-]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+([{decimal}]\d*)?$")
-        stray = _matches(text, f"[{mark}]") & ~grouped
-        text = pc.replace_substring(pc.replace_substring(text, mark, ""), ",", ".")
-        return pc.if_else(stray, "?", text), np.zeros(len(text), dtype=bool)
-    commas = _matches(text, _DECIMAL_COMMA)
-    if not commas.any():
-        return text, commas
-    points = _matches(text, r"\.") & _matches(text, _NUMBER)
-    unsure = (commas == _matches(text, _THOUSANDS)).all() or points.any()
-    return pc.replace_substring(text, ",", "."), commas & unsure
+def _tidied(column: Any, missing: Collection[str] = ()) -> tuple[Any, Array]:
+    """The cells without comparators or spaces between thousands; and [row] the comparators."""
+    # A space before a cell's quotes hides them from the parser.
+    text = pc.utf8_lower(pc.utf8_trim(pc.utf8_trim_whitespace(column), '"'))
+    text = pc.if_else(pc.is_in(text, pa.array(["", *missing], text.type)), None, text)
+    comparators = np.full(len(text), -1, dtype=np.int8)
+    if not _matches(text, r"[^\d.,-]").any():
+        return text, comparators
+    for sign, plain in _SIGNS.items():
+        text = pc.replace_substring(text, sign, plain)
+    written = pc.struct_field(pc.extract_regex(text, _LIMIT), "comparator")
+    comparators[:] = pc.index_in(written, pa.array(COMPARATORS)).fill_null(-1)
+    text = pc.if_else(comparators >= 0, pc.utf8_ltrim(text, "<>= "), text)
+    is_spaced = _matches(text, rf"^[+-]?\d{{1,3}}({_SPACE}\d{{3}})+([.,]\d*)?$")
+    return pc.if_else(is_spaced, pc.replace_substring_regex(text, _SPACE, ""), text), comparators
+
+
+def _reads_with(text: Any, decimal: str) -> Array:
+    """[row]: whether it is a number with that decimal mark, in thousands or in lakhs."""
+    group = "[.]" if decimal == "," else ","
+    grouped = rf"[1-9]\d{{0,2}}({group}\d{{3}})+|[1-9]\d?({group}\d\d)+{group}\d{{3}}"
+    return _matches(text, rf"^[+-]?(\d*|{grouped})([{decimal}]\d*)?(e[+-]?\d+)?$")
+
+
+def _shown_marks(text: Any) -> Marks:
+    with_comma, with_point = _reads_with(text, ","), _reads_with(text, ".")
+    return Marks(bool((with_comma & ~with_point).any()), bool((with_point & ~with_comma).any()))
+
+
+def _with_decimal_mark(text: Any, decimal: str) -> Any:
+    """With a decimal point and no thousands marks. A cell that cannot be read so becomes text."""
+    ungrouped = pc.replace_substring(text, "." if decimal == "," else ",", "")
+    is_readable = _reads_with(text, decimal) | np.asarray(text.is_null())
+    return pc.if_else(is_readable, pc.replace_substring(ungrouped, ",", "."), "?")
+
+
+def _with_likely_marks(text: Any, table: Marks) -> tuple[Any, Array]:
+    """As `_with_decimal_mark`, with each cell's own mark; and [row] whether that is a guess."""
+    with_comma, with_point = _reads_with(text, ","), _reads_with(text, ".")
+    has_comma, has_point = _matches(text, ","), _matches(text, r"\.")
+    either = with_comma & with_point & (has_comma | has_point)
+    shows_comma, shows_point = (with_comma & ~with_point).any(), (with_point & ~with_comma).any()
+    if shows_comma != shows_point:
+        takes_comma, doubtful = either & shows_comma, np.zeros(len(text), dtype=bool)
+    elif shows_comma:
+        takes_comma, doubtful = has_comma, either
+    else:
+        is_comma_likely = table.comma and not table.point
+        takes_comma = has_comma
+        doubtful = either & np.where(has_comma, not is_comma_likely, _suggests_commas(table))
+    takes_comma = np.where(either, takes_comma, with_comma)
+    readings = _with_decimal_mark(text, ","), _with_decimal_mark(text, ".")
+    return pc.if_else(takes_comma, *readings), doubtful
 
 
 def _matches(text: Any, pattern: str) -> Array:

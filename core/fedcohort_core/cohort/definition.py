@@ -12,6 +12,7 @@ Names = Annotated[list[str], Field(min_length=1)]
 Days = Annotated[int, Field(ge=0, le=100_000)]
 Code = Annotated[str, Field(pattern=r"^[A-Za-z0-9.]+(-[A-Za-z0-9.]+)?$")]
 NO_ENTRY, EARLIER, COMPETING, FOLLOW_UP = "entry", "earlier_outcome", "competing", "follow_up"
+CONTRADICTORY = "contradictory_dates"
 UNMAPPED = "unmapped_codes", "unmapped_units"
 
 
@@ -174,7 +175,18 @@ class Cohort(Settings):
     @property
     def steps(self) -> list[str]:
         """What can exclude a patient, in order."""
-        return [NO_ENTRY, *self.rules, EARLIER, COMPETING, FOLLOW_UP]
+        return [NO_ENTRY, CONTRADICTORY, *self.rules, EARLIER, COMPETING, FOLLOW_UP]
+
+    @property
+    def used_events(self) -> list[Diagnosis | Lab | Encounter | Death]:
+        return [self.events[name] for name in dict.fromkeys(self._named())]
+
+    @property
+    def loinc(self) -> list[str]:
+        """The tests whose results it reads."""
+        readers = *self.events.values(), *self.features.values()
+        tests = (own.loinc for own in readers if isinstance(own, Lab | Measurement))
+        return sorted({code for own in tests for code in own})
 
     @model_validator(mode="after")
     def _coherent(self) -> Self:

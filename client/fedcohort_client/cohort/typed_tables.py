@@ -1,0 +1,107 @@
+"""What each of a layout's views becomes: its typed columns, and what is wrong in a row."""
+
+from typing import NamedTuple
+
+from fedcohort_client.cohort import sql
+from fedcohort_client.tables import identifiers
+
+MACROS = f"""
+CREATE MACRO other_than(t, known) AS CASE WHEN NOT list_contains(known, lower(t)) THEN t END;
+CREATE MACRO whole(t) AS CASE
+    WHEN contains(t, '.') OR contains(t, ',') OR contains(t, '+') THEN restored(t) ELSE t END;
+CREATE MACRO rounded(t) AS CASE
+    WHEN contains(t, '+') AND regexp_matches(t, {sql.text(identifiers.DESTROYED)}) THEN t END;
+-- Among one patient's encounters, letter case and leading zeros cannot matter.
+CREATE MACRO encounter_key(t) AS CASE WHEN t IS NOT NULL THEN hash(lower(ltrim(t, '0'))) END;
+-- Where a date and its time are two fields that disagree, the date is the one that is required.
+CREATE MACRO dated(instant, date) AS
+    CASE WHEN instant::DATE <> date::DATE THEN date ELSE coalesce(instant, date) END;
+-- A time of midnight means that only the day is known.
+CREATE MACRO is_day(t) AS t = t::DATE;
+CREATE VIEW snomed_family AS SELECT '' AS ancestor, '' AS descendant WHERE false;
+"""
+_ICD9, _ICD10 = "'icd9', 'icd9cm', '9'", "'icd10', 'icd10cm', 'icd10gm', '10'"
+_SYSTEM = """replace(replace(lower("system"), '-', ''), ' ', '')"""
+_YES = "'1', '1.0', 'true', 'yes', 'y'"
+
+
+class Typed(NamedTuple):
+    """
+    fields, dates: the view's, as in `layouts`. Each date has what a message calls it.
+    columns: SQL over the fields, in which a date is a timestamp.
+    faults: by what a message calls it, SQL that gives the cell at fault, or NULL.
+    """
+
+    fields: str
+    dates: dict[str, str]
+    columns: str
+    faults: dict[str, str] = {}
+
+
+_DATED = 'dated("time", "day") AS "time", "time"::DATE <> "day"::DATE AS has_two_dates'
+_ENCOUNTER = {identifiers.ROUNDED: "rounded(encounter_id)"}
+
+TABLES = {
+    "patients": Typed(
+        "sex site",
+        {"birth": "a date of birth"},
+        """birth::DATE AS birth, site, CASE WHEN lower(sex) IN ('f', 'female') THEN 'Female'
+            WHEN lower(sex) IN ('m', 'male') THEN 'Male' END AS sex""",
+        {
+            identifiers.ROUNDED: "rounded(patient_id)",
+            "a sex other than female, male, other or unknown": (
+                "other_than(sex, ['f', 'female', 'm', 'male', 'o', 'other', 'u', 'unknown'])"
+            ),
+        },
+    ),
+    "encounters": Typed(
+        "encounter_id kind is_open",
+        {"time": "a start", "day": "a start", "ended": "an end", "end_day": "an end"},
+        """encounter_key(encounter_id) AS encounter_id, dated("time", "day") AS "time",
+        dated(ended, end_day) AS ended,
+        "time"::DATE <> "day"::DATE OR ended::DATE <> end_day::DATE AS has_two_dates,
+        try_cast(lower(kind) AS ENUM ('inpatient', 'emergency', 'outpatient')) AS kind,
+        coalesce(is_open::BOOLEAN, false) AS is_open""",
+        {
+            **_ENCOUNTER,
+            "a kind other than inpatient, outpatient or emergency": (
+                "other_than(kind, ['inpatient', 'outpatient', 'emergency'])"
+            ),
+        },
+    ),
+    "deaths": Typed("", {"time": "a date of death", "day": "a date of death"}, _DATED),
+    "periods": Typed(
+        "",
+        {"time": "a start", "ended": "an end"},
+        '"time"::DATE AS "time", ended::DATE AS ended, false AS has_two_dates',
+    ),
+    "diagnoses": Typed(
+        "encounter_id system code snomed primary",
+        {"time": "a date", "day": "a date"},
+        f"""encounter_key(encounter_id) AS encounter_id, {_DATED}, code, snomed,
+        (CASE WHEN {_SYSTEM} IN ({_ICD9}) THEN 'icd9' WHEN {_SYSTEM} IN ({_ICD10}) THEN 'icd10'
+            WHEN "system" IS NOT NULL THEN 'either' END)::ENUM ('icd9', 'icd10', 'either')
+            AS "system",
+        lower("primary") IN ({_YES}) AS "primary" """,
+        {
+            **_ENCOUNTER,
+            "a system other than icd9 or icd10": (
+                f"""CASE WHEN {_SYSTEM} NOT IN ({_ICD9}, {_ICD10}, 'icd9oricd10')
+                THEN "system" END"""
+            ),
+            "a primary other than 0 or 1": (
+                f"""other_than("primary", [{_YES}, '0', '0.0', 'false', 'no', 'n'])"""
+            ),
+        },
+    ),
+    # The results of other tests than the study's show only that there was a contact.
+    "labs": Typed(
+        "loinc value written comparator meaning unit",
+        {"time": "a date", "day": "a date"},
+        f"""{_DATED}, loinc, """
+        + ", ".join(
+            f'CASE WHEN is_wanted(loinc) THEN "{name}" END AS "{name}"'
+            for name in ("value", "written", "comparator", "meaning", "unit")
+        ),
+    ),
+}
