@@ -23,7 +23,8 @@ RESOURCES = {
         concept('http://hl7.org/fhir/sid/icd-' || "system"[4:] || '-cm', code) AS code""",
     "labs": f"""'Observation' AS resourceType, uuid() AS id, 'final' AS status, {SUBJECT},
         moment("date") AS effectiveDateTime, concept('http://loinc.org', loinc) AS code,
-        {{'value': "value", 'system': 'http://unitsofmeasure.org', 'code': unit}} AS valueQuantity""",
+        {{'value': "value", 'system': 'http://unitsofmeasure.org', 'code': unit}}
+        AS valueQuantity""",
 }
 duckdb.execute("""
     CREATE MACRO moment(day) AS day::DATE || 'T09:30:00-05:00';

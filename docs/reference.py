@@ -34,6 +34,7 @@ TABLES = {
     "### A vertical model": (vertical.Vertical,),
     "## `mapping.toml`": (mapping.SiteMapping,),
     "### A column in `[columns]`": (mapping.Column,),
+    "### A unit in `[units]`": (mapping.Unit,),
     "## `policy.toml`": (Policy,),
 }
 KINDS = {"string": "text", "integer": "whole number", "boolean": "true or false", "object": "table"}

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from fedcohort.prediction import Classifier
-from fedcohort_client.csv_output import refuse_to_replace, risk_table, write_csv
+from fedcohort_client.table_output import require_writable, risk_table, write_table
 from fedcohort_core.arrays import Array
 from fedcohort_core.errors import InputError
 from fedcohort_core.vertical.party import Party
@@ -38,9 +38,9 @@ class JointModel(Classifier):
 
     def write_predictions(self, data: Any, out: Path) -> int:
         for source in data.values() if isinstance(data, dict) else [data]:
-            refuse_to_replace(out, source)
+            require_writable(out, source)
         identifiers, risks = self._predicted(data)
-        write_csv(out, risk_table(self._study, pa.array(identifiers, pa.string()), risks))
+        write_table(out, risk_table(self._study, pa.array(identifiers, pa.string()), risks))
         return len(risks)
 
     def _risks(self, data: Any) -> Array:

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from fedcohort_client.csv_output import refuse_to_replace, risk_table, write_csv
+from fedcohort_client.table_output import require_writable, risk_table, write_table
 from fedcohort_client.tables import as_source, read_table
 from fedcohort_client.tables.conversion import Converter
 from fedcohort_client.tables.mapping import Given, column_key, read_mapping
@@ -103,9 +103,9 @@ class Model(Classifier):
 
     def write_predictions(self, data: Any, out: Path) -> int:
         study, out = self._saved.study, Path(out)
-        refuse_to_replace(out, Path(data) if isinstance(data, str) else data)
+        require_writable(out, Path(data) if isinstance(data, str) else data)
         table = self._read(data, optional=[study.id] if study.id else [])
-        write_csv(out, risk_table(study, _identifiers(study, table), self._of(table)))
+        write_table(out, risk_table(study, _identifiers(study, table), self._of(table)))
         return len(table.lines)
 
     def to_onnx(self, path: str | os.PathLike[str]) -> None:

@@ -11,7 +11,7 @@ import fedcohort
 import synthetic
 from fedcohort import InputError
 from fedcohort_client import output_formats
-from fedcohort_client.csv_output import refuse_to_replace, write_csv
+from fedcohort_client.table_output import require_writable, write_table
 
 PATIENTS = synthetic.patients(4, 0).round(3)
 IDENTIFIERS = ["007", "1e3", "a,b", "c\td"]
@@ -47,7 +47,7 @@ def test_a_workbook_keeps_text_as_text_and_long_numbers_whole(tmp_path):
     texts = ["=1+1", "{=A1}", "#N/A", "https://example.org", "<r>a</r>", " 07 "]
     day = datetime.date(2020, 3, 1)
     table = pa.table({"=id": texts, "long": [2**60 + 1] * 6, "day": [day, None] * 3, "n": range(6)})
-    write_csv(tmp_path / "a.xlsx", table)
+    write_table(tmp_path / "a.xlsx", table)
     text, long, days, counts = openpyxl.load_workbook(tmp_path / "a.xlsx").active.columns
     assert [(cell.value, cell.data_type) for cell in text] == [(t, "s") for t in ["=id", *texts]]
     assert long[1].value == str(2**60 + 1)
@@ -56,9 +56,9 @@ def test_a_workbook_keeps_text_as_text_and_long_numbers_whole(tmp_path):
 
 def test_what_a_workbook_cannot_hold_is_refused(tmp_path):
     with pytest.raises(InputError, match="1,048,575 rows"):
-        write_csv(tmp_path / "a.xlsx", pa.table({"a": pa.nulls(2**20)}))
+        write_table(tmp_path / "a.xlsx", pa.table({"a": pa.nulls(2**20)}))
     with pytest.raises(InputError, match='Row 1 of "a" is longer'):
-        write_csv(
+        write_table(
             tmp_path / "a.xlsx", pa.table({"a": ["x" * (output_formats.MAX_CELL_LENGTH + 1)]})
         )
     assert not any(tmp_path.iterdir())
@@ -72,7 +72,7 @@ def test_another_suffix_is_refused_before_the_data_is_read(folder, tmp_path, nam
 
 def test_a_folder_is_refused_as_the_output(tmp_path):
     with pytest.raises(InputError, match="is a folder"):
-        refuse_to_replace(tmp_path, "postgresql://")
+        require_writable(tmp_path, "postgresql://")
 
 
 @pytest.mark.parametrize("header", ["Patient ID", "PatientID", "patient-id", "patient.id"])

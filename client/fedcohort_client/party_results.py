@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from fedcohort_client import biplot
-from fedcohort_client.csv_output import risk_table, write_csv
 from fedcohort_client.hospital import log
 from fedcohort_client.own_results import FORMAT
+from fedcohort_client.table_output import risk_table, write_table
 from fedcohort_core import files, metrics
 from fedcohort_core.metrics import BY_CLASS, METRICS
 from fedcohort_core.vertical.party import Party
@@ -24,7 +24,7 @@ def write(party: Party, folder: Path) -> None:
     if study.predicts:
         if holds:
             identifiers = pa.array(party.rows.identifiers, pa.string())
-            write_csv(
+            write_table(
                 folder / RISKS, risk_table(study, identifiers, party.memory["risks"]["risks"])
             )
             log.info("The risks are in %s.", folder / RISKS)

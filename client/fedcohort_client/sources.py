@@ -11,7 +11,7 @@ from fedcohort_client.tables import Source, read_table
 from fedcohort_client.tables.conversion import Converter
 from fedcohort_client.tables.mapping import NO_MAPPING, SiteMapping
 from fedcohort_client.tables.table import Table
-from fedcohort_client.tables.zipped import holds_one_table
+from fedcohort_client.tables.zipped import holds_one_table, only_table
 from fedcohort_core.arrays import Array
 from fedcohort_core.errors import InputError
 from fedcohort_core.rows import Rows
@@ -79,6 +79,8 @@ def _from_records(
     from fedcohort_client.cohort.build import attrition, build
 
     if study.cohort is None:
+        if folder.is_file():
+            only_table(folder)
         raise InputError(f"{folder} is not a table, and the study has no [cohort] for records.")
     built = build(study.cohort, folder, column, mapping)
     if built.lacking:

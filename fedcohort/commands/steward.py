@@ -72,7 +72,7 @@ def cohort(
     records: Annotated[
         str, Argument(metavar="FOLDER", help="Raw records, or a postgresql:// address.")
     ],
-    out: Annotated[Path, Option(metavar="FILE", help="The CSV file of one row a patient.")],
+    out: Annotated[Path, Option(metavar="FILE", help="The table of one row a patient.")],
     trace: Annotated[
         Path | None, Option(metavar="FILE", help="Every patient's entry and exclusion.")
     ] = None,
@@ -82,7 +82,7 @@ def cohort(
     from fedcohort.terminal import show
     from fedcohort_client import briefing
     from fedcohort_client.cohort.build import attrition, build
-    from fedcohort_client.csv_output import refuse_to_replace, write_csv
+    from fedcohort_client.table_output import require_writable, write_table
     from fedcohort_client.tables.mapping import read_mapping
     from fedcohort_core.study import Study
 
@@ -92,11 +92,11 @@ def cohort(
     if trace and trace.resolve() == out.resolve():
         raise InputError("--out and --trace must be different files.")
     for path in filter(None, (out, trace)):
-        refuse_to_replace(path, source)
+        require_writable(path, source)
     built = build(declared, source, mapping=read_mapping(mapping))
-    write_csv(out, built.table)
+    write_table(out, built.table)
     if trace:
-        write_csv(trace, built.trace.select(["patient_id", "entry_date", "excluded_by"]))
+        write_table(trace, built.trace.select(["patient_id", "entry_date", "excluded_by"]))
     show(briefing.describe_counts(built.counts))
     show(["", *briefing.describe_attrition(declared, attrition(declared, built.trace)[0]), ""])
     kept, cases = len(built.table), int(built.table["outcome"].to_numpy().sum())

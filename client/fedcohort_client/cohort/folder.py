@@ -57,6 +57,8 @@ class Folder:
         """What DuckDB cannot read in the block is the user's input."""
         try:
             yield
+        except OSError as error:
+            raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
         except (
             duckdb.InvalidInputException,
             duckdb.IOException,

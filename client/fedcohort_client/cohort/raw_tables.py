@@ -1,6 +1,5 @@
 """A layout's files as views `raw_TABLE` of trimmed text, read by the rules for any table."""
 
-import io
 import re
 import shutil
 from pathlib import Path
@@ -119,7 +118,7 @@ class RawTables:
 
     def _text(self, path: Path, table: str, required: list[str]) -> Source:
         encoding = SiteMapping(encoding=self._mapping.encoding)
-        with delimited.reading(path, self._mapping):
+        with self._folder.reading(path), delimited.reading(path, self._mapping):
             above, separator, header = delimited.find_header(
                 path, Wanted(str(path), required, (), encoding)
             )
@@ -138,9 +137,9 @@ class RawTables:
         return Source(query, columns, set(columns), semicolons=separator == ";")
 
     def _as_utf8(self, path: Path) -> Path:
-        copy = self._folder.scratch / path.name.removesuffix(".gz")
+        copy = self._folder.scratch / f"{path.stem}.csv"
         with (
-            io.TextIOWrapper(pa.input_stream(path), self._mapping.encoding, newline="") as text,
+            delimited.text_of(path, self._mapping) as text,
             copy.open("w", encoding="utf-8", newline="") as file,
         ):
             shutil.copyfileobj(text, file)

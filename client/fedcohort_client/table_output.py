@@ -12,7 +12,7 @@ from fedcohort_core.errors import InputError
 from fedcohort_core.study import Study
 
 
-def refuse_to_replace(out: Path, source: Path | str) -> None:
+def require_writable(out: Path, source: Path | str) -> None:
     """Refuse, before any work is done, a file that cannot be written or that is an input."""
     if out.is_dir():
         raise InputError(f"{out} is a folder. Give a file's name, such as {out / 'table.csv'}.")
@@ -36,7 +36,7 @@ def risk_table(study: Study, identifiers: Any, risks: Array) -> Any:
     return pa.table([identifiers, *cells], [study.id, *names])
 
 
-def write_csv(out: Path, table: Any) -> None:
+def write_table(out: Path, table: Any) -> None:
     """Write an Arrow table in the form that the file's suffix says, or as CSV if it has none."""
     content = FORMATS[_ending(out)](table)
     try:
