@@ -19,13 +19,17 @@ def inverted(information: Array, l2: float | None) -> tuple[Array, Array]:
 
     l2: the ridge penalty that is in the matrix, or None if the fit has no penalty of any kind.
     """
+    values: Array
+    vectors: Array
     values, vectors = np.linalg.eigh(information)
-    is_flat = values < _FLAT if l2 is None else np.abs(values - l2) < _FLAT_BUT_FOR_THE_PENALTY
-    curved, flat = vectors[:, ~is_flat], vectors[:, is_flat]
-    inverse = (curved / np.maximum(values[~is_flat], 1e-8)) @ curved.T
-    return inverse if curved.size else np.eye(
-        len(values)
-    ), flat @ flat.T if flat.size else np.empty(0)
+    is_flat: Array = values < _FLAT
+    if l2 is not None:
+        is_flat = np.abs(values - l2) < _FLAT_BUT_FOR_THE_PENALTY
+    curved: Array = vectors[:, ~is_flat]
+    curvatures: Array = values[~is_flat].clip(1e-8)
+    inverse: Array = (curved / curvatures) @ curved.T if curved.size else np.eye(len(values))
+    flat: Array = vectors[:, is_flat]
+    return inverse, flat @ flat.T if flat.size else np.empty(0)
 
 
 def is_undetermined(flat_shares: Array, coefficients: int) -> Array:

@@ -82,7 +82,9 @@ class L1Path(Method[Path]):
 
     def chosen(self, state: Path) -> Array:
         """[replicate]"""
-        return np.asarray(state.strongest * PATH[state.losses.argmin(axis=1)])
+        best: Array = state.losses.argmin(axis=1)
+        shares: Array = PATH[best]
+        return state.strongest * shares
 
     def _onward(self, state: Path, starting: Array, moving: Array | bool = False) -> Path:
         """Step the folds that are moving, and those of replicates that start a level."""

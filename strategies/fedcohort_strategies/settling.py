@@ -25,10 +25,11 @@ def outcome_variance(classes: Array) -> Array:
 def precision(study: Study, scaling: Scaling, replicates: range) -> Array:
     """[replicate, parameter]: about one over each weight's standard error, were it alone."""
     mean, classes = scaling.mean[replicates], scaling.classes[replicates]
-    variance = np.where(study.encoding.is_number, 1, mean * (1 - mean))
-    variance = np.pad(variance, ((0, 0), (0, 1)), constant_values=1)
-    information = scaling.rows[replicates] * outcome_variance(classes)
-    return np.asarray(np.tile(np.sqrt(variance * information[:, None]), study.outcome.outputs))
+    of_terms: Array = np.where(study.encoding.is_number, 1, mean * (1 - mean))
+    variance: Array = np.pad(of_terms, ((0, 0), (0, 1)), constant_values=1)
+    information: Array = scaling.rows[replicates] * outcome_variance(classes)
+    of_one_class: Array = np.sqrt(variance * information[:, None])
+    return np.tile(of_one_class, study.outcome.outputs)
 
 
 def first_intercepts(study: Study, classes: Array) -> Array:

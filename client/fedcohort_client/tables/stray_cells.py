@@ -57,11 +57,11 @@ class Axis:
 
 def _translated(positions: Array | list[int], old: Array, new: Array) -> Array:
     """Each position keeps its distance from the filled one before it, as far as there is room."""
-    before = np.searchsorted(old, positions, side="right") - 1
-    ends = np.append(new[1:] - 1, np.iinfo(int).max)
+    before: Array = np.searchsorted(old, positions, side="right") - 1
+    ends: Array = np.append(new[1:] - 1, np.iinfo(int).max)
     offsets: Array = positions - old[before]
     moved: Array = new[before] + offsets
-    return np.asarray(np.minimum(moved, ends[before]))
+    return moved.clip(max=ends[before])
 
 
 _UNMOVED = Axis(np.array([0]), np.array([0]))

@@ -148,7 +148,8 @@ class Training:
         The last such epoch is kept. The very lowest, on a few dozen rows, is mostly luck.
         """
         loss, rows = self._curves[1, :, : epoch + 1], (self._plan.roles == HOLDOUT).sum(axis=1)
-        error = _SPREAD_OF_LOSS / np.sqrt(np.maximum(rows[self._plan.scouts], 1))
+        held_out: Array = rows[self._plan.scouts].clip(1)
+        error = _SPREAD_OF_LOSS / np.sqrt(held_out)
         return np.asarray(loss[:, -1] <= loss.min(axis=1) + error)
 
     def _logits(self, weights: Arrays, role: int) -> Part[tuple[Array, Array]]:
