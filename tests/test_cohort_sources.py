@@ -265,6 +265,8 @@ def test_every_row_set_aside_is_counted(tmp_path):
         "labs.csv: rows with no date": 1,
         "labs.csv: results in an unknown unit": 1,
         "labs.csv: results that are not numbers": 1,
+        "labs.csv: of the study's tests with no result at all "
+        "(high_fasting_glucose, high_random_glucose)": 2,
         "labs.csv: results of tests that the study doesn't use": 1,
     }
 

@@ -44,6 +44,43 @@ def test_a_time_of_midnight_means_that_day(tmp_path):
     ]
 
 
+@pytest.mark.parametrize("spelling", ["2005-03-03 {} {}", "2005/03/03 {} {}"])
+def test_a_twelve_hour_clock_after_a_year_first_date(tmp_path, spelling):
+    frames = admitted("a").lab(1, "2160-0", 1, "mg/dL").lab(1, "2160-0", 2, "mg/dL").frames()
+    frames["labs"]["date"] = [spelling.format("12:30:00", "AM"), spelling.format("7:30", "pm")]
+    assert admissions(write(tmp_path, frames), index={"hours": 48})[0].creatinine.tolist() == [1]
+
+
+@pytest.mark.parametrize("never", ["2099-12-31", "9999-12-31 00:00:00"])
+def test_an_end_that_stands_for_never_is_no_follow_up(tmp_path, never):
+    frames = admitted("a").frames()
+    frames["encounters"]["end"] = frames["patients"]["death_date"] = never
+    assert admissions(write(tmp_path, frames))[1] == {"a": "follow_up"}
+
+
+@pytest.mark.parametrize("layout", [lambda frames: frames, as_omop])
+@pytest.mark.parametrize("cell", ["I10;E11.9", "N08.3* E11.2+", "E11.9 G"])
+def test_several_codes_in_a_cell(tmp_path, layout, cell):
+    folder = write(tmp_path, layout(admitted("a").code(-5, cell).frames()))
+    assert admissions(folder)[0].before.tolist() == [1]
+
+
+def test_unknown_words_are_shown_and_a_mapping_respells_them(tmp_path):
+    records = Records()
+    for result in ("POS", "RNA found", "neg"):
+        records.patient(result, visits=0).visit(0.5, "inpatient", 10).lab(
+            1, "94500-6", result, None
+        )
+    events = ADMISSIONS["events"] | {
+        "high": {"type": "lab", "loinc": ["94500-6"], "equals": ["detected"]}
+    }
+    cohort, _, counts = admissions(write(tmp_path, records.frames()), events=events)
+    assert cohort.high.tolist() == [1, 0, 0]
+    assert [number for what, number in counts.items() if 'such as "rna found" ' in what] == [1]
+    cohort, _, _ = admissions(tmp_path, {"results": {"RNA found": "positive"}}, events=events)
+    assert cohort.high.tolist() == [1, 1, 0]
+
+
 def test_a_stays_own_diagnosis_is_never_its_history(tmp_path):
     folder = omop(
         tmp_path,
@@ -225,6 +262,7 @@ def test_contradictory_dates_are_counted_and_left_out(tmp_path):
         ("8310-5", "temperature", 37, "°C", 37),
         ("2160-0", "creatinine", 100, "\N{GREEK SMALL LETTER MU}mol/l", 1.131),
         ("2160-0", "creatinine", 0.1, "mmol/L", 1.131),
+        ("2160-0", "creatinine", 1.2, "mg/100 mL", 1.2),
         ("2160-0", "creatinine", 12, "mg/L", 1.2),
         ("777-3", "platelets", 150_000, "{cells}/mm3", 150),
         ("777-3", "platelets", 150, "x10⁹/L", 150),

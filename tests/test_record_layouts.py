@@ -198,6 +198,18 @@ def test_a_part_of_a_stay_is_no_discharge_and_an_undated_death_is_no_survival(tm
     assert excluded == {"a": "follow_up", "b": "contradictory_dates"}
 
 
+@pytest.mark.parametrize(
+    ("onset", "recorded", "before"),
+    [("2001", "2006-01-01", 1), ("2004-06", None, 1), ("2005", "2005-09-01", 0)],
+)
+def test_an_onset_in_some_year_or_month(tmp_path, onset, recorded, before):
+    cohort, _, counts = with_resources(
+        tmp_path, diabetes(onsetDateTime=onset, recordedDate=recorded)
+    )
+    assert cohort.before.tolist() == [before]
+    assert counts["Condition: onsets known only to the year or month"] == 1
+
+
 def test_a_broken_fhir_export_is_refused_by_name(tmp_path):
     with pytest.raises(InputError, match="Observation: none of its identifiers"):
         with_resources(tmp_path, creatinine(1, subject={"reference": "Patient/z"}))
@@ -205,7 +217,9 @@ def test_a_broken_fhir_export_is_refused_by_name(tmp_path):
     with pytest.raises(InputError, match=r"cannot be read: .*1\.ndjson"):
         admissions(tmp_path)
     with pytest.raises(InputError, match="no Patient resource"):
-        admissions(write_fhir(tmp_path, [{"resourceType": "Bundle"}] * 2))
+        admissions(write_fhir(tmp_path, [{"resourceType": "Device"}] * 2))
+    with pytest.raises(InputError, match="has a Bundle"):
+        with_resources(tmp_path, {"resourceType": "Bundle"})
 
 
 def entering(folder, event, feature=None):

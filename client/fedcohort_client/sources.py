@@ -59,7 +59,7 @@ def read_sites(
 def version(source: Path) -> object:
     """Changes whenever the file does, or any file of the folder."""
     paths = sorted([*source.glob("*"), *source.glob("hosp/*")]) if source.is_dir() else [source]
-    endings = ".csv", ".tsv", ".ndjson", ".gz", ".parquet", ".zip"
+    endings = ".csv", ".tsv", ".ndjson", ".jsonl", ".gz", ".parquet", ".zip"
     tables = (path for path in paths if path == source or path.suffix.lower() in endings)
     return tuple(
         (status.st_mtime_ns, status.st_size, status.st_ino) for status in map(Path.stat, tables)
@@ -98,6 +98,8 @@ def _from_records(
     )
     rows = converter.rows(allow_empty=study.cohort.min_cases > 0)
     converter.raise_problems()
+    # Each row is a patient, even where two identifiers differ only in letter case.
+    rows = replace(rows, patient=np.arange(len(rows)))
     kept = site[built.trace["excluded_by"].is_null().to_numpy()]
     return {
         name: replace(

@@ -101,18 +101,24 @@ def read(database: Database, folder: Folder, site: str | None) -> None:
     files = ", ".join(folder.for_duckdb(path) for path in folder.resources)
     lines = f"read_ndjson_objects([{files}], maximum_object_size = {MAX_LINE})"
     fields = f"SELECT json_transform(json, {sql.text(json.dumps(_FIELDS))}) AS r FROM {lines}"
-    kinds = sql.one_of("r.resourceType", set(FHIR.sources.values()))
+    kinds = sql.one_of("r.resourceType", sorted({*FHIR.sources.values(), "Bundle"}))
     database.execute(_MACROS)
     with folder.reading(folder.path):
         database.execute(
             f"CREATE TABLE all_resources AS SELECT {_COLUMNS} FROM ({fields}) WHERE {kinds}"
         )
         database.execute(FHIR.sql)
+    if database.number("""SELECT countif("type" = 'Bundle') FROM all_resources"""):
+        raise InputError(f"{folder.path} has a Bundle. Export each resource as a line of its own.")
     if not database.number("""SELECT countif("type" = 'Patient') FROM resources"""):
-        raise InputError(f"{folder.path} has no Patient resource, as a line of its own.")
+        raise InputError(f"{folder.path} has no Patient resource.")
     skipped = """SELECT "type" || ': ' || skipped, count(*) FROM judged_resources
         WHERE skipped IS NOT NULL GROUP BY ALL ORDER BY ALL"""
     database.counts |= dict(database.rows(skipped))
+    database.count(
+        "Condition: onsets known only to the year or month",
+        """SELECT countif("type" = 'Condition' AND strlen("time") < 10) FROM resources""",
+    )
     database.count(
         "Encounter: parts of another encounter", "SELECT count(within) FROM fhir_encounters"
     )

@@ -12,11 +12,15 @@ from fedcohort_core.errors import InputError
 type Order = Literal["day", "month"]
 """Which of the two comes first."""
 
-_ISO = r"""CASE WHEN regexp_matches(t, '^(18|19|2\d)\d\d\D') THEN try_cast(
+# DuckDB would take PM for the name of a zone, and ignore it.
+_ISO = r"""CASE WHEN t >= '18' AND t < '3' AND t LIKE '____-%'
+        AND NOT (ends_with(t, 'M') OR ends_with(t, 'm') OR ends_with(t, '.')) THEN try_cast(
     CASE WHEN strlen(t) <= 19 THEN t
         ELSE regexp_replace(t, '(:\d\d(\.\d+)?) ?(Z|UTC|[+-]\d\d(:?\d\d)?)$', '\1') END
     AS TIMESTAMP) END"""
 _PLAIN = (
+    "%Y-%m-%d",
+    "%Y/%m/%d",
     "%Y%m%d",
     "%Y%m%d.0",
     "%Y.%m.%d",
@@ -29,7 +33,16 @@ _PLAIN = (
     "%B %d, %Y",
 )
 _DAY_FIRST, _MONTH_FIRST = ("%d/%m/%Y", "%d-%m-%Y"), ("%m/%d/%Y", "%m-%d-%Y")
-_TIMES = "", " %H:%M", " %H:%M:%S", ":%H:%M:%S", " %I:%M %p", " %I:%M:%S %p"
+_TIMES = (
+    "",
+    " %H:%M",
+    " %H:%M:%S",
+    " %H:%M:%S.%f",
+    "T%H:%M:%S",
+    ":%H:%M:%S",
+    " %I:%M %p",
+    " %I:%M:%S %p",
+)
 
 
 def read_iso(database: Database) -> None:

@@ -25,7 +25,9 @@ def match(database: Database, cohort: Cohort) -> None:
         database, [code for _, system, code, _ in written if system == "icd9" and code]
     )
     codings = [
-        (key, system, codes.plain(system, code), snomed) for key, system, code, snomed in written
+        (key, system, codes.plain(system, code), snomed)
+        for key, system, cell, snomed in written
+        for code in codes.split(cell)
     ]
     categories = [codes.ccs_category(system, code) for _, system, code, _ in codings]
     keys = pa.array([key for key, *_ in codings], pa.uint64())
@@ -80,17 +82,17 @@ def _refuse_lost_zeros(database: Database, icd9: list[str]) -> None:
         )
 
 
-def _matching(database: Database, event: Diagnosis, codings: list[Coding]) -> list[int]:
+def _matching(database: Database, event: Diagnosis, codings: list[Coding]) -> set[int]:
     within = {"icd9": codes.spans(event.icd9), "icd10": codes.spans(event.icd10)}
     family = set(event.snomed)
     if family:
         below = f"SELECT descendant FROM snomed_family WHERE {sql.one_of('ancestor', event.snomed)}"
         family.update(code for (code,) in database.rows(below))
-    return [
+    return {
         key
         for key, system, code, snomed in codings
         if snomed in family or (system and code and codes.matches(code, within[system]))
-    ]
+    }
 
 
 def _link_by_date(database: Database, events: list[str]) -> None:

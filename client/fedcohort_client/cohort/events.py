@@ -5,7 +5,8 @@ from fedcohort_client.cohort.database import Database
 from fedcohort_client.cohort.lab_results import Units
 from fedcohort_core.cohort.definition import Cohort, Death, Diagnosis, Encounter, Lab
 
-_SYNONYMS = {"positive", "detected"}, {"negative", "not detected"}
+POSITIVE = {"positive", "pos", "detected", "true"}
+NEGATIVE = {"negative", "neg", "not detected", "false"}
 # A result such as "<6.5" meets a threshold only if every value that it allows would.
 AT_LEAST = "converted >= given AND coalesce(comparator, '>') IN ('>', '>=')"
 BELOW = """CASE coalesce(comparator, '<=') WHEN '<=' THEN converted < given
@@ -13,7 +14,8 @@ BELOW = """CASE coalesce(comparator, '<=') WHEN '<=' THEN converted < given
 
 
 def find(database: Database, cohort: Cohort, units: Units) -> None:
-    database.execute('CREATE TABLE events (event TEXT, id INT, "time" TIMESTAMP)')
+    names = ", ".join(map(sql.text, cohort.events))
+    database.execute(f'CREATE TABLE events (event ENUM ({names}), id INT, "time" TIMESTAMP)')
     for name, event in cohort.events.items():
         rows = _lab_rows(event, units) if isinstance(event, Lab) else _rows(name, event)
         database.execute(f'INSERT INTO events SELECT {sql.text(name)}, id, "time" FROM ({rows})')
@@ -40,7 +42,7 @@ def _rows(name: str, event: Diagnosis | Encounter | Death) -> str:
 def _lab_rows(event: Lab, units: Units) -> str:
     """The results that pass each of the event's tests."""
     result = 'SELECT id, "time", loinc, number, comparator, words, unit'
-    passing = [f"{result} FROM results WHERE {sql.one_of('loinc', event.loinc)} AND {_says(event)}"]
+    passing = [f"{result} FROM results WHERE {sql.one_of('loinc', event.loinc)} AND {says(event)}"]
     for thresholds, test in ((event.at_least, AT_LEAST), (event.below, BELOW)):
         if thresholds:
             passing.append(
@@ -51,11 +53,12 @@ def _lab_rows(event: Lab, units: Units) -> str:
     return f'SELECT DISTINCT id, "time" FROM ({" INTERSECT ".join(passing)})'
 
 
-def _says(event: Lab) -> str:
+def says(event: Lab) -> str:
+    """SQL for whether a result is one of the event's words."""
     if not event.equals:
         return "true"
     words = {word.lower() for word in event.equals}
-    words = words.union(*(synonyms for synonyms in _SYNONYMS if synonyms & words))
+    words = words.union(*(synonyms for synonyms in (POSITIVE, NEGATIVE) if synonyms & words))
     number = r"CASE WHEN comparator IS NULL THEN regexp_replace(number::TEXT, '\.0$', '') END"
     tests = (sql.one_of(column, sorted(words)) for column in ("words", "meaning", number))
-    return f"({' OR '.join(tests)})"
+    return f"coalesce({' OR '.join(tests)}, false)"

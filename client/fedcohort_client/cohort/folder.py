@@ -14,7 +14,7 @@ from fedcohort_core.errors import InputError
 
 MAX_UNZIPPED = 2**36
 _TABLE_ENDINGS = ".csv", ".csv.gz", ".tsv", ".tsv.gz", ".parquet"
-_RESOURCE_ENDINGS = ".ndjson", ".ndjson.gz"
+_RESOURCE_ENDINGS = ".ndjson", ".ndjson.gz", ".jsonl", ".jsonl.gz"
 _TABLE_NAMES = {table.rstrip("?") for layout in TABULAR for table in layout.tables}
 
 

@@ -38,12 +38,18 @@ def read(database: Database, source: Source | None, mapping: SiteMapping) -> Non
     marks = numbers.Marks(semicolons=bool(source and source.semicolons))
     _read_column(database, "value", mapping.decimal if is_text else ".", marks, mapping)
     _read_column(database, "written", mapping.decimal, marks, mapping)
+    words = 'lower(coalesce(written, "value"))'
+    if respelt := [
+        f"WHEN {sql.text(own.lower())} THEN {sql.text(to.lower())}"
+        for own, to in mapping.results.items()
+    ]:
+        words = f"CASE {words} {' '.join(respelt)} ELSE {words} END"
     database.execute(
-        """CREATE TABLE results AS
+        f"""CREATE TABLE results AS
         SELECT id, "time", loinc, coalesce(unit, '') AS unit, meaning,
             coalesce(v.number, w.number) AS number,
             coalesce(labs.comparator, v.comparator, w.comparator) AS comparator,
-            lower(coalesce(written, "value")) AS words,
+            {words} AS words,
             CASE WHEN v.number IS NULL THEN w.doubtful ELSE v.doubtful END AS doubtful
         FROM labs
         LEFT JOIN value_readings v ON v.cell = "value"

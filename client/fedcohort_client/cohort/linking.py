@@ -9,6 +9,7 @@ from fedcohort_core.errors import InputError
 
 def number_patients(database: Database, file: object) -> None:
     """Makes `patients` from `all_patients`."""
+    database.execute("DELETE FROM all_patients WHERE patient_id IS NULL AND birth IS NULL")
     database.count_in("patients", "rows", "SELECT count(*) FROM all_patients")
     database.execute(
         """CREATE TABLE patients AS
@@ -38,8 +39,9 @@ def link(database: Database, table: str, file: object) -> None:
             f"""UPDATE {rows} SET id = patients.id, stranger = NULL FROM patients
             WHERE stranger IS NOT NULL AND lower(stranger) = lower(patient_id)"""
         )
+    filled = 'countif(id IS NOT NULL OR stranger IS NOT NULL OR "time" IS NOT NULL)'
     ((total, known, example),) = database.rows(
-        f"SELECT count(*), count(id), min(stranger) FROM {rows}"
+        f"SELECT {filled}, count(id), min(stranger) FROM {rows}"
     )
     if total and not known:
         such_as = f', such as "{example[:40]}",' if example else ""
@@ -49,8 +51,8 @@ def link(database: Database, table: str, file: object) -> None:
         )
     # Some layouts have their deaths in another table, whose rows are counted already.
     if list(database.names.values()).count(database.names[table]) == 1:
-        database.count_in(table, "rows", f"SELECT {total}")
-        database.count_in(table, "rows of no known patient", f"SELECT {total - known}")
+        database.count_in(table, "rows", f"SELECT {total or 0}")
+        database.count_in(table, "rows of no known patient", f"SELECT {(total or 0) - known}")
 
 
 def _refuse_doubtful(database: Database, rows: str, file: object) -> None:

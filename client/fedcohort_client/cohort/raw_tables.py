@@ -18,13 +18,12 @@ from fedcohort_client.tables.table import Wanted
 from fedcohort_core.dictionary import label
 from fedcohort_core.errors import InputError
 
-_EMPTY = *numbers.USUAL_MISSING, "\\N", "NaT", "None", "<NA>"
+_EMPTY = *numbers.USUAL_MISSING, "null", "nan", "n/a", "\\N", "NaT", "None", "<NA>"
 _PATIENT_COLUMNS = "patient_id", "subject_id", "person_id"
 # The columns that pandas writes with ".0" when one of their cells is empty.
 _WHOLE_NUMBERS = r".*_id(_\d)?|itemid|.*_of_birth|anchor_.*|seq_num|icd_version|.*_flag"
 # Athena separates the vocabulary's cells by tabs, and never quotes them.
 _VOCABULARY = "concept", "concept_relationship", "concept_ancestor"
-_TRIMMED = sql.text(' "\t\N{NO-BREAK SPACE}')
 
 
 class Source(NamedTuple):
@@ -39,10 +38,7 @@ class Source(NamedTuple):
 class RawTables:
     def __init__(self, database: Database, folder: Folder, mapping: SiteMapping) -> None:
         self._database, self._folder, self._mapping = database, folder, mapping
-        written = [*_EMPTY, *map(label, mapping.missing)]
-        self._empty = sorted(
-            {own for text in written for own in (text, text.lower(), text.upper())}
-        )
+        self._empty = [*_EMPTY, *map(label, mapping.missing)]
         self.sources: dict[str, Source] = {}
 
     def read(self, layout: Layout, site: str | None) -> None:
@@ -98,10 +94,9 @@ class RawTables:
     def _cell(self, name: str, found: list[str]) -> str:
         if not found:
             return "NULL::TEXT"
-        cell = f"nullif(trim({found[0]}, {_TRIMMED}), '')"
         if name in _PATIENT_COLUMNS and self._mapping.id_digits:
-            return f"patient_identifier({cell})"
-        return f"whole({cell})" if re.fullmatch(_WHOLE_NUMBERS, name) else cell
+            return f"patient_identifier(trimmed({found[0]}))"
+        return f"{'whole' if re.fullmatch(_WHOLE_NUMBERS, name) else 'trimmed'}({found[0]})"
 
     def _parquet(self, path: Path) -> Source:
         query = f"read_parquet({self._folder.for_duckdb(path)}, hive_partitioning = false)"

@@ -20,6 +20,11 @@ from fedcohort_client.tables.mapping import SiteMapping
 from fedcohort_core.cohort.definition import Cohort
 from fedcohort_core.errors import InputError
 
+_WRITE_DATES = (
+    " Export dates as year-month-day, with the year in full. If it stands for no date, list it "
+    "under missing in a mapping."
+)
+
 
 class Records:
     """absent: the tables that the export has no file for."""
@@ -74,52 +79,49 @@ class Records:
 
     def _load(self, table: str, typed: Typed, place: Path | str) -> None:
         database = self._database
-        faults = [f"{what} that cannot be read" for what in typed.dates.values()]
-        faults += typed.faults
         database.execute(create := self._creation(table, typed))
         self._raw.refuse_broken_rows()
+        faults = f"""SELECT split_part(one, ':', 1)::INT AS kind, one[strpos(one, ':') + 1:] AS t
+            FROM (SELECT unnest(string_split(faults, chr(31))) AS one FROM all_{table}
+                WHERE faults <> '')"""
         # Other spellings are slow to try, so only a file that has some is read again for them.
-        unread = " UNION ALL ".join(
-            f"SELECT fault{at} AS t FROM all_{table} WHERE fault{at} IS NOT NULL"
-            for at in range(len(typed.dates))
-        )
-        if database.rows(f"FROM ({unread}) LIMIT 1"):
+        unread = f"FROM ({faults}) WHERE kind < {len(typed.dates)}"
+        if database.rows(f"{unread} LIMIT 1"):
             order = dates.read_others_too(database, unread, place, self._orders.get(place))
             self._orders[place] = order
             database.execute(create)
             dates.read_iso(database)
-        for at, fault in enumerate(faults):
-            ((rows, first),) = database.rows(
-                f"SELECT count(fault{at}), min(fault{at}) FROM all_{table}"
+        names = [*(f"{date} that cannot be read" for date in typed.dates.values()), *typed.faults]
+        first_kind = f"SELECT kind, count(*), min(t) FROM ({faults}) GROUP BY ALL ORDER BY ALL"
+        for kind, rows, cell in database.rows(first_kind):
+            advice = _WRITE_DATES if kind < len(typed.dates) else ""
+            raise InputError(
+                f'{place}: {rows:,} rows have {names[kind]}, such as "{cell[:40]}".{advice}'
             )
-            if rows:
-                raise InputError(f'{place}: {rows:,} rows have {fault}, such as "{first[:40]}".')
-            database.execute(f"ALTER TABLE all_{table} DROP COLUMN fault{at}")
+        database.execute(f"ALTER TABLE all_{table} DROP COLUMN faults")
 
     def _creation(self, table: str, typed: Typed) -> str:
-        """The statement that makes `all_TABLE`, with a column for each kind of fault."""
+        """The statement that makes `all_TABLE`, whose `faults` lists each cell at fault by kind."""
         view, present = "(SELECT 1 WHERE false)", []
         if table in self._layout.sources:
             view = f"{table}_view"
             present = self._database.connection.sql(f"FROM {view}").columns
-        names = ["patient_id", *typed.fields.split(), *typed.dates]
-        fields = [sql.name(n) if n in present else f"NULL::TEXT AS {sql.name(n)}" for n in names]
-        filled = [
-            f"{sql.name(n)} IS NOT NULL"
-            for n in ("patient_id", "time", "day", "birth")
-            if n in present
-        ]
-        rows = f"SELECT {', '.join(fields)} FROM {view} WHERE {' OR '.join(filled) or 'false'}"
-        parsed = ", ".join(f'moment("{n}") AS "{n}"' for n in typed.dates)
-        written = ", ".join(f'"{n}" AS written_{n}' for n in typed.dates)
-        faults = [f'CASE WHEN "{n}" IS NULL THEN written_{n} END' for n in typed.dates]
-        faults += typed.faults.values()
-        checked = ", ".join(f"{check} AS fault{at}" for at, check in enumerate(faults))
-        own = f"""SELECT patient_id, {checked}, {typed.columns}
-            FROM (SELECT * REPLACE ({parsed}), {written} FROM ({rows}))"""
+        fields = ", ".join(
+            f'{_field(name) if name in present else "NULL::TEXT"} AS "{name}"'
+            for name in ["patient_id", *typed.fields.split(), *typed.dates]
+        )
+        parsed = ", ".join(f'moment("{name}") AS "{name}"' for name in typed.dates)
+        written = ", ".join(f'"{name}" AS written_{name}' for name in typed.dates)
+        unread = (f'CASE WHEN "{name}" IS NULL THEN written_{name} END' for name in typed.dates)
+        faults = ", ".join(
+            f"'{kind}:' || replace({check}, chr(31), '')"
+            for kind, check in enumerate([*unread, *typed.faults.values()])
+        )
+        rows = f"""SELECT patient_id, concat_ws(chr(31), {faults}) AS faults, {typed.columns}
+            FROM (SELECT * REPLACE ({parsed}), {written} FROM (SELECT {fields} FROM {view}))"""
         if table != "patients":
-            own = linking.with_patient_numbers(own)
-        return f"CREATE OR REPLACE TABLE all_{table} AS {own}"
+            rows = linking.with_patient_numbers(rows)
+        return f"CREATE OR REPLACE TABLE all_{table} AS {rows}"
 
     def _count(self) -> None:
         database = self._database
@@ -132,3 +134,9 @@ class Records:
             database.count_in(table, two_dates, f"SELECT countif(has_two_dates) {known}")
         unknown = "SELECT countif(kind IS NULL) FROM encounters"
         database.count_in("encounters", "visits of unknown kind", unknown)
+
+
+def _field(name: str) -> str:
+    if name in ("ended", "end_day"):
+        return f"CASE WHEN NOT is_never({name}) THEN {name} END"
+    return sql.name(name)

@@ -1,13 +1,22 @@
 """What the export cannot give the study: counted for the steward, or refused if it is broken."""
 
+import re
 from collections.abc import Iterator
 
 from fedcohort_client.cohort import sql
 from fedcohort_client.cohort.database import Database
 from fedcohort_client.cohort.diagnoses import CODE_KEY
-from fedcohort_client.cohort.events import AT_LEAST, BELOW
+from fedcohort_client.cohort.events import AT_LEAST, BELOW, NEGATIVE, POSITIVE, says
 from fedcohort_client.cohort.lab_results import Units
-from fedcohort_core.cohort.definition import Cohort, Death, Diagnosis, Encounter, Lab, Measurement
+from fedcohort_core.cohort.definition import (
+    Ccs,
+    Cohort,
+    Death,
+    Diagnosis,
+    Encounter,
+    Lab,
+    Measurement,
+)
 from fedcohort_core.errors import InputError
 
 _TABLE_OF = {Death: "deaths", Diagnosis: "diagnoses", Encounter: "encounters", Lab: "labs"}
@@ -25,11 +34,13 @@ def count(database: Database, cohort: Cohort, units: Units) -> None:
     _find_unknown_units(
         database, cohort, [units.in_accepted(*own) for own in thresholds + measured]
     )
+    has_categories = any(isinstance(own, Ccs) for own in cohort.features.values())
     database.execute(
         f"""CREATE TABLE unmapped AS
         SELECT id, sum(codes)::INT AS codes, sum(units)::INT AS units FROM (
             SELECT id, 1 AS codes, 0 AS units FROM diagnoses
             SEMI JOIN (FROM known_codes WHERE category IS NULL) ON key = {CODE_KEY}
+            WHERE {has_categories} OR snomed IS NULL
             UNION ALL SELECT id, 0, 1 FROM odd_units) GROUP BY ALL"""
     )
     database.count_in("diagnoses", "codes with no CCS category", "SELECT sum(codes) FROM unmapped")
@@ -37,8 +48,6 @@ def count(database: Database, cohort: Cohort, units: Units) -> None:
     numeric = sql.one_of("loinc", (code for loinc, _ in thresholds + measured for code in loinc))
     as_features = sql.one_of("loinc", (code for loinc, _ in measured for code in loinc))
     for what, rows in {
-        "results with no LOINC code": "labs WHERE loinc IS NULL",
-        "results of tests that the study doesn't use": "labs WHERE NOT is_wanted(loinc)",
         "results that are not numbers": f"results WHERE {numeric} AND number IS NULL",
         'results such as "<1", which a feature takes as their limit': (
             f"results WHERE {as_features} AND number IS NOT NULL AND comparator IS NOT NULL"
@@ -52,7 +61,46 @@ def count(database: Database, cohort: Cohort, units: Units) -> None:
         'results such as ">3", which may or may not meet a threshold, and so do not',
         f"SELECT {' + '.join(f'coalesce({own}, 0)' for own in each) or 0}",
     )
+    _count_tests(database, cohort)
+    _count_unknown_words(database, [event for event in labs if event.equals])
     _count_unmarked(database, cohort)
+
+
+def _count_tests(database: Database, cohort: Cohort) -> None:
+    tests = dict(database.rows("SELECT loinc, count(*) FROM labs GROUP BY ALL"))
+    others = tests.keys() - cohort.loinc
+    local = {code for code in others if not re.fullmatch(r"\d{1,7}-\d", code or "")}
+    readers = *cohort.events.items(), *cohort.features.items()
+    unseen = [
+        name
+        for name, own in readers
+        if isinstance(own, Lab | Measurement) and tests.keys().isdisjoint(own.loinc)
+    ]
+    for what, number in {
+        "results with no LOINC code": sum(tests[code] for code in local),
+        "results of tests that the study doesn't use": sum(tests[code] for code in others - local),
+        f"of the study's tests with no result at all ({', '.join(unseen)})": len(unseen),
+    }.items():
+        database.count_in("labs", what, f"SELECT {number}")
+
+
+def _count_unknown_words(database: Database, events: list[Lab]) -> None:
+    """A result that no event names, and that is neither positive nor negative, may be respelt."""
+    if not events:
+        return
+    tests = sql.one_of("loinc", (code for event in events for code in event.loinc))
+    unknown = f"""FROM results WHERE {tests} AND meaning IS NULL AND number IS NULL
+        AND NOT {sql.one_of("words", sorted(POSITIVE | NEGATIVE))}
+        AND NOT ({" OR ".join(map(says, events))})"""
+    commonest = database.rows(
+        f"SELECT words {unknown} GROUP BY ALL ORDER BY count(*) DESC, words LIMIT 5"
+    )
+    examples = ", ".join(f'"{words[:40]}"' for (words,) in commonest)
+    what = (
+        f"results in words that the study doesn't name, such as {examples} "
+        "(see [results] in a mapping)"
+    )
+    database.count_in("labs", what, f"SELECT count(*) {unknown}")
 
 
 def _find_unknown_units(database: Database, cohort: Cohort, converted: list[str]) -> None:

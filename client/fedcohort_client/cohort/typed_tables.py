@@ -6,22 +6,34 @@ from fedcohort_client.cohort import sql
 from fedcohort_client.tables import identifiers
 
 MACROS = f"""
-CREATE MACRO other_than(t, known) AS CASE WHEN NOT list_contains(known, lower(t)) THEN t END;
+CREATE MACRO other_than(t, known) AS CASE
+    WHEN NOT list_contains(known, t) AND NOT list_contains(known, lower(t)) THEN t END;
+-- Trimming and restoring are slow, so each is done only to a cell that may need it.
+CREATE MACRO is_bare(t) AS
+    t >= '#' AND t < chr(160) AND NOT ends_with(t, ' ') AND NOT ends_with(t, chr(160));
+CREATE MACRO without_padding(t) AS nullif(trim(t, ' "' || chr(9) || chr(160)), '');
+CREATE MACRO trimmed(t) AS CASE WHEN is_bare(t) THEN t ELSE without_padding(t) END;
 CREATE MACRO whole(t) AS CASE
-    WHEN contains(t, '.') OR contains(t, ',') OR contains(t, '+') THEN restored(t) ELSE t END;
+    WHEN contains(t, '.') OR contains(t, ',') OR contains(t, '+') THEN restored(without_padding(t))
+    ELSE trimmed(t) END;
 CREATE MACRO rounded(t) AS CASE
     WHEN contains(t, '+') AND regexp_matches(t, {sql.text(identifiers.DESTROYED)}) THEN t END;
 -- Among one patient's encounters, letter case and leading zeros cannot matter.
-CREATE MACRO encounter_key(t) AS CASE WHEN t IS NOT NULL THEN hash(lower(ltrim(t, '0'))) END;
+CREATE MACRO encounter_key(t) AS CASE
+    WHEN starts_with(t, '0') THEN hash(lower(ltrim(t, '0')))
+    WHEN t IS NOT NULL THEN hash(lower(t)) END;
 -- Where a date and its time are two fields that disagree, the date is the one that is required.
 CREATE MACRO dated(instant, date) AS
     CASE WHEN instant::DATE <> date::DATE THEN date ELSE coalesce(instant, date) END;
+-- Databases write such a date for an end that has not come.
+CREATE MACRO is_never(t) AS contains(t, '-12-31') AND t[1:4] IN ('2099', '2999', '4712', '9999');
 -- A time of midnight means that only the day is known.
 CREATE MACRO is_day(t) AS t = t::DATE;
 CREATE VIEW snomed_family AS SELECT '' AS ancestor, '' AS descendant WHERE false;
 """
 _ICD9, _ICD10 = "'icd9', 'icd9cm', '9'", "'icd10', 'icd10cm', 'icd10gm', '10'"
-_SYSTEM = """replace(replace(lower("system"), '-', ''), ' ', '')"""
+_SYSTEM = """CASE WHEN "system" IN ('icd9', 'icd10') THEN "system"
+    ELSE replace(replace(lower("system"), '-', ''), ' ', '') END"""
 _YES = "'1', '1.0', 'true', 'yes', 'y'"
 
 

@@ -131,4 +131,7 @@ def _term(term: str) -> tuple[str, float]:
         return "", 10.0 ** max(min(int(power[1]), 24), -24)
     if term in _COUNTS:
         return "", _COUNTS[term]
+    if (multiple := re.fullmatch(r"([1-9]\d{0,3})(\D+)", term)) and multiple[2] in _ATOMS:
+        quantity, size = _ATOMS[multiple[2]]
+        return quantity, int(multiple[1]) * size
     return _ATOMS.get(term, (term, 1))

@@ -63,6 +63,9 @@ class SiteMapping(Settings):
         0, ge=0, le=64, description="Restores the leading zeros of identifiers of this length."
     )
     columns: dict[str, Column] = Field({}, description="By the study's name for each.")
+    results: dict[str, str] = Field(
+        {}, description="For raw records: the site's results in words, each to the study's."
+    )
     units: dict[str, list[Unit]] = Field(
         {}, description="For raw records, by the site's spelling: one unit, or a list of them."
     )

@@ -26,7 +26,7 @@ def holds_one_table(path: Path) -> bool:
     """Whether a zip file is a single table. One with FHIR's .ndjson files is raw records."""
     with _opened(path) as archive:
         members = _members(archive)
-    return len(_tables(members)) == 1 and ".ndjson" not in map(_suffix, members)
+    return len(_tables(members)) == 1 and {".ndjson", ".jsonl"}.isdisjoint(map(_suffix, members))
 
 
 def only_table(path: Path) -> zipfile.ZipInfo:

@@ -16,7 +16,7 @@ FROM all_resources r LEFT JOIN versions USING ("type", id);
 CREATE VIEW resources AS FROM judged_resources WHERE skipped IS NULL;
 
 -- Calendar days are the hospital's. A time in another zone than that of most encounters is moved
--- there, unless it is only summer time. A year or a month alone is no date for an event.
+-- there, unless it is only summer time. A year or a month alone is not read here.
 CREATE MACRO minutes_east(t) AS CASE
     WHEN t LIKE '%T%Z' THEN 0
     WHEN t LIKE '%T%' AND t[-6] IN ('+', '-')
@@ -31,9 +31,11 @@ CREATE MACRO at_home(t) AS CASE
         THEN coalesce((moment(t) + to_minutes(getvariable('home') - minutes_east(t)))::TEXT, t)
     ELSE t END;
 
+CREATE MACRO first_day(t) AS
+    CASE strlen(t) WHEN 4 THEN t || '-01-01' WHEN 7 THEN t || '-01' ELSE t END;
+
 CREATE VIEW patients_view AS
-SELECT id AS patient_id, gender AS sex, organisation AS site,
-    CASE strlen(birth) WHEN 4 THEN birth || '-01-01' WHEN 7 THEN birth || '-01' ELSE birth END AS birth
+SELECT id AS patient_id, gender AS sex, organisation AS site, first_day(birth) AS birth
 FROM resources WHERE "type" = 'Patient';
 
 CREATE VIEW deaths_view AS
@@ -70,7 +72,12 @@ SELECT patient_id, encounter_id, "time", snomed, "primary", icd.code,
         WHEN icd."system" IS NOT NULL THEN 'icd10' END AS "system"
 FROM (
     SELECT c.patient AS patient_id, coalesce(e.within, c.encounter, ranked.encounter) AS encounter_id,
-        coalesce(at_home(c."time"), at_home(c.recorded)) AS "time",
+        -- An onset in some year or month is when it was recorded, if that was then.
+        coalesce(
+            at_home(c."time"),
+            CASE WHEN c."time" IS NULL OR starts_with(c.recorded, c."time") THEN at_home(c.recorded) END,
+            first_day(c."time"), first_day(c.recorded)
+        ) AS "time",
         list_filter(codings, lambda own: regexp_matches(own."system", 'snomed|\.6\.96$'))[1].code AS snomed,
         (ranked.condition IS NOT NULL)::TEXT AS "primary",
         unnest(at_least_one(list_filter(

@@ -78,7 +78,7 @@ FROM (
             WHEN source.vocabulary IS NOT NULL THEN NULL
             WHEN regexp_full_match(written, '\d{2,5}|\d{1,3}[.,]\d{0,2}|E\d{3}\.\d') THEN 'ICD9CM'
             WHEN regexp_full_match(written, 'E(0[0-2]\d|030|[89]\d\d)\d?|V\d\d\.?\d{0,2}') THEN 'either'
-            WHEN regexp_full_match(written, '[A-Z]\d[0-9A-Z]\.?[0-9A-Z]{0,4}[*+!†-]?') THEN 'ICD10CM'
+            WHEN regexp_full_match(written, '[A-Z]\d[0-9A-Z]\.?[0-9A-Z]{0,4}[*+!†-]?([\s;|/].*)?') THEN 'ICD10CM'
         END AS given
     FROM raw_condition_occurrence c
     LEFT JOIN concepts source ON source.concept_id = condition_source_concept_id
