@@ -223,3 +223,14 @@ def test_a_private_headline_is_inside_its_bounds_and_its_interval_covers(seeds):
             covering += area["low"] <= truth <= area["high"]
     print(f"{covering} of {seeds} intervals cover the truth.")
     assert covering >= int(0.9 * seeds)
+
+
+def test_a_patient_with_rows_of_both_classes_is_one_training_patient():
+    sites = {
+        name: frame.assign(id=frame.index // 9 * 3 + frame.index % 3)
+        for name, frame in with_split(hospitals()).items()
+    }
+    results = run(study(split=FIXED, id="id"), sites).results
+    patients = sum(frame.query("split == 'train'").id.nunique() for frame in sites.values())
+    assert sum(results["training_patients"]["saved"].values()) > patients + 50
+    assert results["totals"]["training_patients"] == pytest.approx(patients, abs=2)

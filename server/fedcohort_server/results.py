@@ -56,6 +56,7 @@ def outline(
             "saved": dict(zip(classes, map(whole, trained[0]), strict=True)),
             "split": dict(zip(classes, map(whole, trained[study.tested.start]), strict=True)),
         },
+        "distinct_training_patients": totals.distinct_patients(counts),
         "training_rows": totals.training_rows(study, map(whole, counts.rows), training_rows),
         "attrition": _attrition(study, sites, counts),
         "omitted_terms": {} if study.external else _omitted(study, moments),

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from fedcohort_core.study import Study
+from fedcohort_strategies.census import Counts
 
 
 def training_rows(study: Study, site_rows: Iterable[int | None], exact: float) -> int | None:
@@ -18,12 +19,18 @@ def training_rows(study: Study, site_rows: Iterable[int | None], exact: float) -
     return 5 * round(exact / 5)
 
 
+def distinct_patients(counts: Counts) -> int | None:
+    """The saved model's to the nearest 5, if some are in the counts of several classes."""
+    return 5 * round(counts.patients / 5) if counts.patients < counts.trained[0].sum() else None
+
+
 def totals(study: Study, results: dict[str, Any]) -> dict[str, int | None]:
     """The rows and patients analysed, and the patients of the saved model; None where unknown.
 
     They follow from the rest of the results, so they tell a reader nothing new.
     """
     trained = _sum_of_shown(results["training_patients"]["saved"].values())
+    trained = results.get("distinct_training_patients") or trained
     if "privacy" in results:
         patients = results["privacy"]["patients"]
         return {"rows": None, "patients": patients, "training_patients": trained or None}

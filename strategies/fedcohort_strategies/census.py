@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fedcohort_core.arrays import Array, Arrays, unknown
+from fedcohort_core.arrays import Array, Arrays, named, unknown
 from fedcohort_core.disclosure import resting_on
 from fedcohort_core.errors import InputError
 from fedcohort_core.requests import Request
@@ -19,6 +19,7 @@ class Counts:
     """
     rows, excluded: [site], and removed: [site, step], NaN where withheld.
     trained: [replicate, class] patients, as the splits were drawn.
+    patients: of the saved model, each once however many classes their rows have.
     """
 
     min_cell: int
@@ -27,6 +28,7 @@ class Counts:
     excluded: Array = unknown()
     removed: Array = unknown()
     trained: Array = unknown()
+    patients: float = 0
 
 
 class Census(Method[Counts]):
@@ -44,7 +46,7 @@ class Census(Method[Counts]):
             return replace(state, rows=answer["rows"], excluded=answer["excluded"])
         if not self.study.external:
             self._check(answer["trained"], bool(answer["tested"]), state.min_cell)
-        return replace(state, trained=answer["trained"])
+        return replace(state, trained=answer["trained"], patients=float(answer["patients"]))
 
     def answer(self, request: Request, site: Site) -> Arrays:
         rows = site.rows
@@ -57,7 +59,8 @@ class Census(Method[Counts]):
             dropped = resting_on(rows.excluded, excluded=np.array(rows.excluded))
             return resting_on(rows.patients, rows=np.array(len(rows))) | dropped
         tested = (site.drawn_roles[self.study.tested] == TEST).any()
-        return {"trained": training_patients(site), "tested": np.array(tested)}
+        patients = rows.count_patients(site.drawn_roles[0] != TEST)
+        return named(trained=training_patients(site), patients=patients, tested=tested)
 
     def _check(self, trained: Array, tested: bool, min_cell: int) -> None:
         split, outcome = self.study.validation.split, self.study.outcome

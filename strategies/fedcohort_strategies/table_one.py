@@ -129,7 +129,7 @@ class TableOne(Method[Description]):
         return {
             "levels": np.concatenate(levels) * request.common,
             "missing": missing,
-            "holding": missing < len(patients),
+            "holding": ~np.isnan(site.rows.values).all(axis=0),
             "bins": np.reshape(bins, (-1, TABLE_BINS)),
         }
 

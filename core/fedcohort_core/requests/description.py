@@ -35,12 +35,12 @@ class Attrition(Request):
 
 
 class Headcount(Request):
-    sends = "the number of training patients in each class"
+    sends = "the number of training patients, in all and in each class"
 
     @classmethod
     def reply_shape(cls, study: Study, stage: Stage) -> Shapes:
         classes = len(study.outcome.groups)
-        return {"trained": (len(stage.replicates), classes), "tested": ()}
+        return {"trained": (len(stage.replicates), classes), "patients": (), "tested": ()}
 
 
 class BandVotes(Request):

@@ -55,6 +55,13 @@ def notes(study: Study, model: dict[str, Any]) -> Iterator[str]:
     for reason, terms in by_reason.items():
         each = "each of " if len(terms) > 1 else ""
         yield f"No odds ratio is given for {each}{listed(terms, 12)}, as {reason}."
+    interacting = {study.encoding.terms[term] for pair in study.encoding.products for term in pair}
+    with_ratios = dict.fromkeys(_without_class(study, key) for key in model.get("odds_ratios", {}))
+    if conditional := [f'"{shown.get(term, term)}"' for term in with_ratios if term in interacting]:
+        yield (
+            f"The odds ratio of {listed(conditional, 12)} holds at the reference level of what it "
+            "interacts with."
+        )
     if model.get("imputed"):
         yield (
             'A term of a missing feature takes the value under "If missing". The feature is '
