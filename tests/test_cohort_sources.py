@@ -1,6 +1,7 @@
 """Raw records in each layout and format, bad ones, and whole studies made from them."""
 
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -20,7 +21,7 @@ from fedcohort_client.cohort.build import build
 from fedcohort_client.cohort.codes import ccs_category
 from fedcohort_client.cohort.layouts import OMOP
 from processes import cli, free_port, write_study
-from records import Records, as_mimic, as_omop, built, declared, write
+from records import Records, admissions, admitted, as_mimic, as_omop, built, declared, write
 from test_cohort_rules import random_histories
 
 
@@ -48,6 +49,31 @@ def test_files_as_people_save_them(tmp_path):
         (tmp_path / f"{name}.csv").write_bytes(f"\ufeffExport of {name}\r\n{text}\r\n".encode())
     for found, clean in zip(built(tmp_path), expected, strict=True):
         pd.testing.assert_frame_equal(found, clean)
+
+
+@pytest.mark.parametrize(("title", "rows"), [("\n", "\r\n"), ("\r\n", "\n")])
+def test_a_title_may_end_otherwise_than_the_rows(tmp_path, title, rows):
+    frames = random_histories(60, seed=3).frames()
+    expected = built(write(tmp_path, frames))
+    text = frames["labs"].to_csv(index=False, lineterminator=rows)
+    (tmp_path / "labs.csv").write_bytes(f"Results{title}{text}".encode())
+    for found, clean in zip(built(tmp_path), expected, strict=True):
+        pd.testing.assert_frame_equal(found, clean)
+
+
+def test_line_ends_that_change_far_into_a_table_are_named(tmp_path):
+    write(tmp_path, Records().diabetic("a").frames())
+    header, row, *_ = (tmp_path / "labs.csv").read_text().splitlines()
+    (tmp_path / "labs.csv").write_bytes((f"{header}\n" + f"{row}\n" * 999 + f"{row}\r\n").encode())
+    with pytest.raises(InputError, match=r"labs\.csv .* end as on Windows"):
+        built(tmp_path)
+
+
+def test_an_event_in_a_table_with_no_rows_is_counted(tmp_path):
+    frames = admitted("a").frames()
+    frames["diagnoses"] = frames["diagnoses"][:0]
+    counts = admissions(write(tmp_path, frames))[2]
+    assert [n for what, n in counts.items() if re.match("diagnoses.*nobody can have", what)] == [3]
 
 
 @pytest.mark.parametrize(

@@ -65,6 +65,8 @@ class Folder:
             duckdb.ConversionException,
         ) as error:
             cause = " ".join(str(error).split("Possible")[0].split())
+            if "reached an invalid state" in cause:
+                cause = "some lines end as on Windows and others as on Linux. Save it again."
             for link, original in self._links.items():
                 cause = cause.replace(str(link), original.name)
             raise InputError(f"{path} cannot be read: {cause[:400]}") from None

@@ -14,14 +14,14 @@ from fedcohort_client.cohort.folder import Folder
 from fedcohort_client.cohort.layouts import Layout
 from fedcohort_client.tables import delimited, numbers
 from fedcohort_client.tables.mapping import SiteMapping, column_key
-from fedcohort_client.tables.table import Wanted
+from fedcohort_client.tables.table import HEADER_WITHIN, Wanted
 from fedcohort_core.dictionary import label
 from fedcohort_core.errors import InputError
 
 _EMPTY = *numbers.USUAL_MISSING, "null", "nan", "n/a", "\\N", "NaT", "None", "<NA>"
 _PATIENT_COLUMNS = "patient_id", "subject_id", "person_id"
 # The columns that pandas writes with ".0" when one of their cells is empty.
-_WHOLE_NUMBERS = r".*_id(_\d)?|itemid|.*_of_birth|anchor_.*|seq_num|icd_version|.*_flag"
+_WHOLE_NUMBERS = r".*_id(_\d)?|itemid|.*_of_birth|anchor_.*|seq_num|icd_version|.*_flag|primary"
 # Athena separates the vocabulary's cells by tabs, and never quotes them.
 _VOCABULARY = "concept", "concept_relationship", "concept_ancestor"
 
@@ -117,7 +117,7 @@ class RawTables:
             above, separator, header = delimited.find_header(
                 path, Wanted(str(path), required, (), encoding)
             )
-            readable = path if self._mapping.is_utf8 else self._as_utf8(path)
+            readable = path if self._is_plain(path) else self._plain_copy(path)
         columns: dict[str, list[str]] = {}
         for place, name in enumerate(header):
             columns.setdefault(column_key(name), []).append(f"column{place}")
@@ -131,11 +131,23 @@ class RawTables:
             store_rejects = true)"""
         return Source(query, columns, set(columns), semicolons=separator == ";")
 
-    def _as_utf8(self, path: Path) -> Path:
+    def _is_plain(self, path: Path) -> bool:
+        """Whether the file is UTF-8, and its title, header and first rows have one line end.
+
+        DuckDB takes the first line's end for all, and finds no row below a title with another.
+        """
+        with delimited.text_of(path, self._mapping, "replace") as text:
+            for _ in range(HEADER_WITHIN + 1):
+                text.readline(delimited.MAX_LINE)
+            return self._mapping.is_utf8 and not isinstance(text.newlines, tuple)
+
+    def _plain_copy(self, path: Path) -> Path:
+        """The file as UTF-8, with each line ended by a line feed."""
         copy = self._folder.scratch / f"{path.stem}.csv"
         with (
             delimited.text_of(path, self._mapping) as text,
             copy.open("w", encoding="utf-8", newline="") as file,
         ):
+            text.reconfigure(newline=None)
             shutil.copyfileobj(text, file)
         return copy

@@ -95,9 +95,8 @@ class Records:
         first_kind = f"SELECT kind, count(*), min(t) FROM ({faults}) GROUP BY ALL ORDER BY ALL"
         for kind, rows, cell in database.rows(first_kind):
             advice = _WRITE_DATES if kind < len(typed.dates) else ""
-            raise InputError(
-                f'{place}: {rows:,} rows have {names[kind]}, such as "{cell[:40]}".{advice}'
-            )
+            rows_have = "1 row has" if rows == 1 else f"{rows:,} rows have"
+            raise InputError(f'{place}: {rows_have} {names[kind]}, such as "{cell[:40]}".{advice}')
         database.execute(f"ALTER TABLE all_{table} DROP COLUMN faults")
 
     def _creation(self, table: str, typed: Typed) -> str:

@@ -62,6 +62,7 @@ def count(database: Database, cohort: Cohort, units: Units) -> None:
         f"SELECT {' + '.join(f'coalesce({own}, 0)' for own in each) or 0}",
     )
     _count_tests(database, cohort)
+    _count_events_without_rows(database, cohort)
     _count_unknown_words(database, [event for event in labs if event.equals])
     _count_unmarked(database, cohort)
 
@@ -82,6 +83,16 @@ def _count_tests(database: Database, cohort: Cohort) -> None:
         f"of the study's tests with no result at all ({', '.join(unseen)})": len(unseen),
     }.items():
         database.count_in("labs", what, f"SELECT {number}")
+
+
+def _count_events_without_rows(database: Database, cohort: Cohort) -> None:
+    """An event in an empty table happens to nobody, which may be true or a failed export."""
+    for kind in (Death, Diagnosis, Encounter):
+        table = _TABLE_OF[kind]
+        if not database.rows(f"FROM {table} LIMIT 1"):
+            events = sum(isinstance(event, kind) for event in cohort.used_events)
+            what = "of the study's events that nobody can have, since it has no usable row"
+            database.count_in(table, what, f"SELECT {events}")
 
 
 def _count_unknown_words(database: Database, events: list[Lab]) -> None:

@@ -34,7 +34,7 @@ CREATE VIEW snomed_family AS SELECT '' AS ancestor, '' AS descendant WHERE false
 _ICD9, _ICD10 = "'icd9', 'icd9cm', '9'", "'icd10', 'icd10cm', 'icd10gm', '10'"
 _SYSTEM = """CASE WHEN "system" IN ('icd9', 'icd10') THEN "system"
     ELSE replace(replace(lower("system"), '-', ''), ' ', '') END"""
-_YES = "'1', '1.0', 'true', 'yes', 'y'"
+_YES = "'1', 'true', 'yes', 'y'"
 
 
 class Typed(NamedTuple):
@@ -102,7 +102,7 @@ TABLES = {
                 THEN "system" END"""
             ),
             "a primary other than 0 or 1": (
-                f"""other_than("primary", [{_YES}, '0', '0.0', 'false', 'no', 'n'])"""
+                f"""other_than("primary", [{_YES}, '0', 'false', 'no', 'n'])"""
             ),
         },
     ),
