@@ -85,7 +85,7 @@ def test_nothing_rare_or_identifying_is_copied_and_each_omission_is_named(tmp_pa
         ("ward", "leprosy", None),
         ("stage", 9, None),
         ("age", -999, None),
-        ("age", "<18", None),
+        ("age", "a minor", None),
     ],
 )
 def test_the_draft_is_the_same_with_a_rare_value_as_with_an_empty_cell(

@@ -20,7 +20,7 @@ PAUSED_BUILD = """
 import sys, time
 from pathlib import Path
 from fedcohort_client.cohort import build
-build.events.find = lambda *_: print(flush=True) or time.sleep(60)
+build.Records.load = lambda *_: print(flush=True) or time.sleep(60)
 build.build(None, Path(sys.argv[1]))
 """
 
