@@ -6,3 +6,5 @@ import os
 os.environ["FLWR_TELEMETRY_ENABLED"] = "0"
 os.environ["FLWR_DISABLE_UPDATE_CHECK"] = "1"
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+# torch's idle threads spin by default, which makes small steps many times slower on a busy machine.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
