@@ -268,6 +268,7 @@ def test_a_model_of_200_megabytes_passes(deploy):
     assert len(deployment.weights()[0]) > 200e6
 
 
+@pytest.mark.slow
 def test_every_strategy_resumes_bit_for_bit_after_a_kill(deploy):
     names = "fedsgd", "fedprox", "fedadam", "fedyogi", "scaffold", "fedma"
     models = {name: synthetic.QUICK_MLP | {"strategy": name, "rounds": 150} for name in names}
