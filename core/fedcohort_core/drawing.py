@@ -5,7 +5,7 @@ import textwrap
 import warnings
 from collections.abc import Callable, Sequence
 from functools import wraps
-from os.path import commonprefix
+from itertools import takewhile
 from typing import Any
 
 import matplotlib as mpl
@@ -71,7 +71,8 @@ def short_labels(names: Sequence[str], most: int = _LINE) -> list[str]:
     for name in names:
         label = short(name, most)
         if len(fellows := alike[label]) > 1:
-            start = max(len(commonprefix(fellows)) - 4, 0)  # noqa: RUF071
+            shared = takewhile(lambda letters: len(set(letters)) == 1, zip(*fellows, strict=False))
+            start = max(len(list(shared)) - 4, 0)
             label = short(name[: most // 3] + _CUT + name[start : start + most // 2] + _CUT, most)
         labels.append(f"{label} ({len(labels) + 1})" if label in labels else label)
     return labels
