@@ -91,7 +91,7 @@ def _count_events_without_rows(database: Database, cohort: Cohort) -> None:
         table = _TABLE_OF[kind]
         if not database.rows(f"FROM {table} LIMIT 1"):
             events = sum(isinstance(event, kind) for event in cohort.used_events)
-            what = "of the study's events that nobody can have, since it has no usable row"
+            what = f"of the study's events that nobody can have, since no {table} are recorded"
             database.count_in(table, what, f"SELECT {events}")
 
 
