@@ -10,7 +10,7 @@ import torch
 import fedcohort
 import workload
 from fedcohort_core import devices
-from fedcohort_core.vertical.encoder import Encoder
+from fedcohort_strategies.designs.vertical.training.encoder import Encoder
 
 
 def kernel(folder: Path, device: str):

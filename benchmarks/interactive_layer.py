@@ -10,9 +10,9 @@ import time
 import gmpy2
 import numpy as np
 
-from fedcohort_core.vertical.products import PublicKey, SecretKey, uniform
-from fedcohort_strategies.vertical.conversation import converse
-from fedcohort_strategies.vertical.layer import SHARE, HolderLayer, PartnerLayer
+from fedcohort_strategies.designs.vertical.conversation import converse
+from fedcohort_strategies.designs.vertical.encryption.products import PublicKey, SecretKey, uniform
+from fedcohort_strategies.designs.vertical.training.layer import SHARE, HolderLayer, PartnerLayer
 
 ONE = 2**23
 RNG = np.random.default_rng(0)

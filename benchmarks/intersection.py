@@ -12,8 +12,8 @@ import time
 
 
 def ours(first, second):
-    from fedcohort_strategies.vertical import alignment
-    from fedcohort_strategies.vertical.conversation import converse
+    from fedcohort_strategies.designs.vertical import alignment
+    from fedcohort_strategies.designs.vertical.conversation import converse
 
     def intersect():
         found, _ = converse(

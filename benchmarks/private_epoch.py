@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 
 import workload
-from fedcohort_core.privacy import declared
-from fedcohort_core.privacy.budget import Spend
-from fedcohort_core.privacy.randomness import Randomness
-from fedcohort_core.rows import Rows
-from fedcohort_core.site import Site
-from fedcohort_core.steps import Steps
-from fedcohort_core.study import Study
+from fedcohort_core.site.randomness import Randomness
+from fedcohort_core.site.rows import Rows
+from fedcohort_core.site.site import Site
+from fedcohort_core.study.study import Study
+from fedcohort_strategies.dense.steps import Steps
+from fedcohort_strategies.designs.private import declared
+from fedcohort_strategies.designs.private.budget import Spend
 
 NUMBER = {"type": "number", "range": [-8, 8]}
 MODEL = {"type": "mlp", "hidden": [40, 10], "batch_size": workload.BATCH, "optimizer": "adam"}

@@ -8,10 +8,11 @@ import typer
 from fedcohort import cli
 from fedcohort_client.policy import Policy
 from fedcohort_client.tables import mapping
-from fedcohort_core import dictionary, model_settings, study, validation_settings
 from fedcohort_core.cohort.definition import Cohort
-from fedcohort_core.privacy.rules import Privacy
-from fedcohort_core.vertical import study as vertical
+from fedcohort_core.study import dictionary, study, validation
+from fedcohort_strategies.dense import settings
+from fedcohort_strategies.designs.private.rules import Privacy
+from fedcohort_strategies.designs.vertical import study as vertical
 
 # Each heading's table, and the class whose keys it need not repeat.
 TABLES = {
@@ -20,14 +21,14 @@ TABLES = {
     "### A number in `[features]`": (dictionary.Number,),
     "### A category in `[features]`": (dictionary.Category,),
     "### `[preprocessing]`": (dictionary.Preprocessing,),
-    "### `[models.NAME]`": (model_settings.Training,),
-    "### A logistic model": (model_settings.Logistic, model_settings.Training),
-    "### A neural network": (model_settings.Mlp, model_settings.Training),
-    "### `[models.NAME.matching]`": (model_settings.Matching,),
-    "### `[validation]`": (validation_settings.Validation,),
-    "### `validation.split`": (validation_settings.Split,),
-    "### A number in `validation.subgroups`": (validation_settings.Bands,),
-    "### `[report]`": (validation_settings.Report,),
+    "### `[models.NAME]`": (settings.Training,),
+    "### A logistic model": (settings.Logistic, settings.Training),
+    "### A neural network": (settings.Mlp, settings.Training),
+    "### `[models.NAME.matching]`": (settings.Matching,),
+    "### `[validation]`": (validation.Validation,),
+    "### `validation.split`": (validation.Split,),
+    "### A number in `validation.subgroups`": (validation.Bands,),
+    "### `[report]`": (validation.Report,),
     "### `[privacy]`": (Privacy,),
     "## Vertical studies": (vertical.VerticalStudy, study.Study),
     "### A scan in `[features]`": (vertical.Scan,),

@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives.asymmetric.types import CertificatePublicKey
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from fedcohort_core.errors import InputError
-from fedcohort_core.kit import Address, Kit, Role
+from fedcohort_core.protocol.kit import Address, Kit, Role
 
 DAYS = 730
 _AUTHORITY_DAYS = 7305

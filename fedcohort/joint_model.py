@@ -10,8 +10,8 @@ from fedcohort.prediction import Classifier
 from fedcohort_client.table_output import require_writable, risk_table, write_table
 from fedcohort_core.arrays import Array
 from fedcohort_core.errors import InputError
-from fedcohort_core.vertical.party import Party
-from fedcohort_core.vertical.share import CARD, Share
+from fedcohort_strategies.designs.vertical.party import Party
+from fedcohort_strategies.designs.vertical.share import CARD, Share
 
 
 class JointModel(Classifier):
@@ -49,8 +49,8 @@ class JointModel(Classifier):
     def _predicted(self, data: Any) -> tuple[list[str], Array]:
         study = self._study
         study.require_extra()
-        from fedcohort.site_data import read_parties
-        from fedcohort_strategies.vertical import conversation, prediction
+        from fedcohort.simulating.site_data import read_parties
+        from fedcohort_strategies.designs.vertical import conversation, prediction
 
         rows = read_parties(study, data, self._mappings)
         first, second = (

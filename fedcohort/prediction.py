@@ -17,8 +17,8 @@ from fedcohort_client.tables.mapping import Given, column_key, read_mapping
 from fedcohort_client.tables.table import Table
 from fedcohort_core.arrays import Array
 from fedcohort_core.errors import InputError
-from fedcohort_core.saved_model import MISIMPUTES, SavedModel
-from fedcohort_core.study import Study
+from fedcohort_core.saved.saved_model import MISIMPUTES, SavedModel
+from fedcohort_core.study.study import Study
 
 _NAME_IT = "A mapping can give its name, or say that it is absent."
 
@@ -110,7 +110,8 @@ class Model(Classifier):
 
     def to_onnx(self, path: str | os.PathLike[str]) -> None:
         """The graph takes the study's spellings and units, whatever the mapping."""
-        from fedcohort_core import files, onnx_model
+        from fedcohort_core import files
+        from fedcohort_core.saved import onnx_model
 
         if self._saved.may_misimpute:
             logging.getLogger("fedcohort").warning(MISIMPUTES)

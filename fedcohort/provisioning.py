@@ -12,10 +12,11 @@ from cryptography.hazmat.primitives.asymmetric.types import CertificatePublicKey
 
 from fedcohort.authority import Authority, key_pem, new_key, subject_of
 from fedcohort_client import policy
-from fedcohort_core import files, kit
+from fedcohort_core import files
 from fedcohort_core.errors import InputError
-from fedcohort_core.kit import Address, Members
-from fedcohort_core.secure_sum import MAX_SITES
+from fedcohort_core.protocol import kit
+from fedcohort_core.protocol.kit import Address, Members
+from fedcohort_core.protocol.secure_sum import MAX_SITES
 from fedcohort_core.settings import read_text
 
 COORDINATOR, AUTHORITY_KEY, REQUEST = "coordinator", "authority.key", "request.pem"

@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any
 
 import tomli_w
 
-from fedcohort.workers import Launcher
+from fedcohort.simulating.workers import Launcher
 from fedcohort_core import devices
 from fedcohort_core.errors import InputError
-from fedcohort_core.rows import Rows
-from fedcohort_core.secure_sum import MAX_SITES
+from fedcohort_core.protocol.secure_sum import MAX_SITES
 from fedcohort_core.settings import plain, read_text
-from fedcohort_core.study import Study
-from fedcohort_core.vertical.study import VerticalStudy
+from fedcohort_core.site.rows import Rows
+from fedcohort_core.study.study import Study
+from fedcohort_strategies.designs.vertical.study import VerticalStudy
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -62,13 +62,13 @@ def simulate(
     device: "cuda" to train networks on a GPU.
     """
     parsed, text = _study(study)
-    preloads = ["fedcohort.simulated_sites", *parsed.heavy_modules]
+    preloads = ["fedcohort.simulating.simulated_sites", *parsed.heavy_modules]
     with ExitStack() as stack:
         stack.enter_context(devices.using(device))
         launcher = None if in_process else stack.enter_context(Launcher(preloads))
         # Imported only now, so that it overlaps with the launcher's own imports.
-        from fedcohort import federation, tradeoff
         from fedcohort.prediction import Model
+        from fedcohort.simulating import federation, tradeoff
         from fedcohort_server import external, run_folder
 
         saved = external.saved_model(
@@ -104,9 +104,9 @@ def _vertical(
     launcher: Launcher | None,
     progress: Progress | None,
 ) -> Run:
-    from fedcohort import federation, vertical_simulation
     from fedcohort.joint_model import JointModel
-    from fedcohort.site_data import read_parties
+    from fedcohort.simulating import federation, vertical_simulation
+    from fedcohort.simulating.site_data import read_parties
     from fedcohort_server import run_folder
 
     study.require_weights(study.partner)
@@ -137,7 +137,7 @@ def _study(study: FilePath | Mapping[str, Any]) -> tuple[Study, str]:
 
 
 def _sites(study: Study, data: Any, site_column: str | None, mappings: Any) -> dict[str, Rows]:
-    from fedcohort.site_data import read_each
+    from fedcohort.simulating.site_data import read_each
     from fedcohort_client.sources import read_sites
     from fedcohort_client.tables import as_source
     from fedcohort_client.tables.mapping import read_mapping

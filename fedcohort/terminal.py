@@ -12,7 +12,7 @@ from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedCo
 from rich.table import Column, Table
 
 if TYPE_CHECKING:
-    from fedcohort_core.stages import Stage
+    from fedcohort_core.protocol.stages import Stage
     from fedcohort_server import driver
 
 # No markup, so that users' text stays text.
@@ -73,8 +73,8 @@ def progress_bars() -> Iterator[driver.Progress]:
 
 
 def show_results(results: dict[str, Any], folder: Path) -> None:
-    from fedcohort_core.metrics import METRICS
     from fedcohort_server.report.reading import leakage, omissions
+    from fedcohort_strategies.outcomes.classes.metrics import METRICS
 
     vertical = "holder" in results
     scope, title, shown = "within", "AUROC within sites", ["auroc", "accuracy", "log_loss"]

@@ -1,12 +1,12 @@
 """A federation in this process whose messages a test can watch or alter."""
 
-from fedcohort import simulated_sites
 from fedcohort.authority import Authority
+from fedcohort.simulating import simulated_sites
 from fedcohort_client.app import Responder
 from fedcohort_client.sources import read_rows
-from fedcohort_core.handshake import Hello
-from fedcohort_core.kit import Address
-from fedcohort_core.plan import plan
+from fedcohort_core.protocol.handshake import Hello
+from fedcohort_core.protocol.kit import Address
+from fedcohort_core.protocol.plan import plan
 from fedcohort_server.driver import Driver
 from fedcohort_server.queue_grid import InProcessGrid
 from fedcohort_server.roll_call import Federation

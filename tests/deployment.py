@@ -7,7 +7,7 @@ import threading
 from contextlib import closing, suppress
 
 from fedcohort.provisioning import Kits
-from fedcohort_client.store import Store
+from fedcohort_client.state.store import Store
 from processes import Running, cli, free_port, write_study
 
 

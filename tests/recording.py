@@ -6,8 +6,8 @@ import numpy as np
 
 import synthetic
 from bench import Bench
-from fedcohort_core.envelope import Envelope
-from fedcohort_core.requests import Request
+from fedcohort_core.protocol.envelope import Envelope
+from fedcohort_core.protocol.request import Request
 from fedcohort_server.conduct import conduct
 
 

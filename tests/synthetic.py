@@ -5,10 +5,10 @@ import pandas as pd
 from scipy.special import expit
 
 import fedcohort
-from fedcohort.simulated_sites import secret_of
+from fedcohort.simulating.simulated_sites import secret_of
 from fedcohort_client.sources import read_rows
-from fedcohort_core.splits import TEST, assign_roles
-from fedcohort_core.study import Study
+from fedcohort_core.site.splits import TEST, assign_roles
+from fedcohort_core.study.study import Study
 
 LOGISTIC = {"type": "logistic"}
 QUICK_MLP = {"type": "mlp", "hidden": [6], "rounds": 5}

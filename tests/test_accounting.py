@@ -1,7 +1,7 @@
 import pytest
 
 import synthetic
-from fedcohort_core.plan import plan
+from fedcohort_core.protocol.plan import plan
 from private_studies import DP_SGD, NOISY_UPDATES, conducted, secret
 from synthetic import hospitals, run
 

@@ -8,10 +8,10 @@ import synthetic
 import vertical
 from fedcohort import InputError
 from fedcohort_core import arrays
-from fedcohort_core.refusals import RefusedError
-from fedcohort_core.vertical import psi
-from fedcohort_strategies.vertical import alignment
-from fedcohort_strategies.vertical.conversation import Speaker, converse
+from fedcohort_core.protocol.refusals import RefusedError
+from fedcohort_strategies.designs.vertical import alignment
+from fedcohort_strategies.designs.vertical.conversation import Speaker, converse
+from fedcohort_strategies.designs.vertical.encryption import psi
 
 NAMES = st.lists(st.sampled_from([f"p{at}" for at in range(12)]), min_size=1, max_size=20)
 

@@ -10,7 +10,7 @@ from scipy.special import expit
 
 import fedcohort
 import synthetic
-from fedcohort_strategies import coefficients
+from fedcohort_strategies.regression import coefficients
 from synthetic import design, estimates, harrell, hospitals, number, pool, run, study
 
 PLAIN = {"m": {"type": "logistic", "l2": 0}}

@@ -19,8 +19,8 @@ import synthetic
 from deployment import Relay
 from fedcohort.authority import Authority
 from fedcohort.provisioning import Kits
-from fedcohort_core import wire
-from fedcohort_core.kit import Kit
+from fedcohort_core.protocol import wire
+from fedcohort_core.protocol.kit import Kit
 from processes import cli, until
 from synthetic import hospitals, study
 

@@ -17,8 +17,8 @@ import typer
 import synthetic
 from bench import Bench
 from fedcohort import cli
-from fedcohort_core import stages
-from fedcohort_core.kit import Kit
+from fedcohort_core.protocol import stages
+from fedcohort_core.protocol.kit import Kit
 from fedcohort_server.grpc_grid import GrpcGrid
 from fedcohort_strategies import training
 from optional import needs_tenseal

@@ -8,11 +8,11 @@ import pytest
 
 import synthetic
 from bench import Bench
-from fedcohort_client.earlier_patients import EarlierPatients
 from fedcohort_client.sources import read_rows
-from fedcohort_client.store import Store
-from fedcohort_core import envelope
-from fedcohort_core.refusals import Refusal, RefusedError
+from fedcohort_client.state.earlier_patients import EarlierPatients
+from fedcohort_client.state.store import Store
+from fedcohort_core.protocol import envelope
+from fedcohort_core.protocol.refusals import Refusal, RefusedError
 from private_studies import secret
 from processes import cli, write_study
 from synthetic import hospitals, study

@@ -6,12 +6,12 @@ import fedcohort
 import public
 import synthetic
 from bench import Bench
-from fedcohort_core.learner import Learner
-from fedcohort_core.model_settings import Matching
-from fedcohort_core.network import Network
-from fedcohort_core.saved_model import SavedModel
-from fedcohort_strategies.fedma import FedMa
-from fedcohort_strategies.matching import match
+from fedcohort_core.saved.saved_model import SavedModel
+from fedcohort_strategies.dense.learner import Learner
+from fedcohort_strategies.dense.network import Network
+from fedcohort_strategies.dense.settings import Matching
+from fedcohort_strategies.models.mlp.fedma import FedMa
+from fedcohort_strategies.models.mlp.matching import match
 from synthetic import FIXED, hospitals, metric, pool, run, study
 from test_classes import graded
 

@@ -7,7 +7,7 @@ import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Error, Message, MetricRecord, RecordDict
 from flwr.common.serde import message_to_proto
 
-from fedcohort_core import flower_internals
+from fedcohort_core.protocol import flower_internals
 from fedcohort_server.queue_grid import InProcessGrid
 
 

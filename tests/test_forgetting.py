@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from bench import Bench
-from fedcohort_client.store import Store
+from fedcohort_client.state.store import Store
 from fedcohort_server.conduct import conduct
 from synthetic import hospitals, study
 
@@ -19,7 +19,7 @@ KILLED_ON_FORGETTING = f"""
 import os, signal, sys
 from pathlib import Path
 import numpy as np
-from fedcohort_client.store import Store
+from fedcohort_client.state.store import Store
 store = Store.open(Path(sys.argv[1]))
 store._empty_log = lambda: os.kill(os.getpid(), signal.SIGKILL)
 with store.transaction():

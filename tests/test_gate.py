@@ -10,14 +10,15 @@ from bench import ADDRESS, Bench
 from fedcohort import FedcohortError
 from fedcohort.authority import Authority
 from fedcohort_client.policy import Policy
-from fedcohort_core import arrays, envelope, secure_sum
-from fedcohort_core.envelope import Envelope
-from fedcohort_core.handshake import Greeting, Roster, SharedKey
-from fedcohort_core.plan import plan
-from fedcohort_core.refusals import Refusal
-from fedcohort_core.requests import training
+from fedcohort_core import arrays
+from fedcohort_core.protocol import envelope, secure_sum
+from fedcohort_core.protocol.envelope import Envelope
+from fedcohort_core.protocol.handshake import Greeting, Roster, SharedKey
+from fedcohort_core.protocol.plan import plan
+from fedcohort_core.protocol.refusals import Refusal
 from fedcohort_server.conduct import conduct
-from fedcohort_strategies.standardise import Standardise
+from fedcohort_strategies.prepare.standardise import Standardise
+from fedcohort_strategies.regression import requests
 from synthetic import hospitals, study
 
 MODELS = {"m": synthetic.LOGISTIC, "net": synthetic.QUICK_MLP}
@@ -100,7 +101,7 @@ def put(bench, question, **head):
 
 def update(bench, round=0, fill=0.1):
     weights = np.full((4, bench.study.network("net").size), fill, "f")
-    return training.Update(stage="training.net.0", round=round, weights=weights, memory=np.empty(0))
+    return requests.Update(stage="training.net.0", round=round, weights=weights, memory=np.empty(0))
 
 
 def rekey(bench):
@@ -111,7 +112,7 @@ def rekey(bench):
 def test_a_round_too_many_is_refused(bench):
     assert put(bench, update(bench, 4)) is None
     assert put(bench, update(bench, 5)) is Refusal.UNPLANNED
-    third = training.Hessian(
+    third = requests.Hessian(
         stage="training.m.0", round=2, weights=np.zeros(5), estimated=np.ones(5)
     )
     assert put(bench, third) is Refusal.UNPLANNED

@@ -10,7 +10,7 @@ import pytest
 
 import synthetic
 from fedcohort import InputError, examples
-from fedcohort_core.vertical import study
+from fedcohort_strategies.designs.vertical import study
 from test_newton import PLAIN, assert_equals_statsmodels
 
 ROOT = Path(__file__).parents[1]

@@ -3,8 +3,8 @@ import pytest
 import torch
 from torch import nn
 
-from fedcohort_core.kernel import Batches, Stack
-from fedcohort_core.network import Network
+from fedcohort_strategies.dense.kernel import Batches, Stack
+from fedcohort_strategies.dense.network import Network
 
 
 def torch_model(network, weights):

@@ -9,12 +9,12 @@ from bench import ADDRESS
 from fedcohort import InputError, examples
 from fedcohort.authority import Authority
 from fedcohort.provisioning import Kits
-from fedcohort_client.audit import Entry
 from fedcohort_client.policy import Policy, read_policy
-from fedcohort_client.store import Store
-from fedcohort_core.kit import Kit, Members
-from fedcohort_core.plan import plan
-from fedcohort_core.study import Study
+from fedcohort_client.state.audit import Entry
+from fedcohort_client.state.store import Store
+from fedcohort_core.protocol.kit import Kit, Members
+from fedcohort_core.protocol.plan import plan
+from fedcohort_core.study.study import Study
 from processes import cli
 
 

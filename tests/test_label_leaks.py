@@ -6,18 +6,19 @@ from sklearn.metrics import roc_auc_score
 
 import synthetic
 import vertical
-from fedcohort_client import ledger
 from fedcohort_client.app import Responder
 from fedcohort_client.policy import Policy
-from fedcohort_core import arrays, envelope
-from fedcohort_core.refusals import RefusedError
-from fedcohort_core.requests.vertical import Overlap
-from fedcohort_core.stages import Stage
-from fedcohort_core.vertical import products
-from fedcohort_strategies.vertical import assessment, parts
-from fedcohort_strategies.vertical import holder as holding
-from fedcohort_strategies.vertical.layer import PartnerLayer
-from fedcohort_strategies.vertical.schedule import Schedule
+from fedcohort_client.state import ledger
+from fedcohort_core import arrays
+from fedcohort_core.protocol import envelope
+from fedcohort_core.protocol.refusals import RefusedError
+from fedcohort_core.protocol.stages import Stage
+from fedcohort_strategies.designs.vertical import assessment, parts
+from fedcohort_strategies.designs.vertical.encryption import products
+from fedcohort_strategies.designs.vertical.requests import Overlap
+from fedcohort_strategies.designs.vertical.training import holder as holding
+from fedcohort_strategies.designs.vertical.training.layer import PartnerLayer
+from fedcohort_strategies.designs.vertical.training.schedule import Schedule
 
 
 def attacks(gradients, labels):

@@ -6,7 +6,7 @@ from sklearn.metrics import log_loss
 import public
 import synthetic
 from bench import Bench
-from fedcohort_strategies.l1_path import PATH
+from fedcohort_strategies.regression.l1_path import PATH
 from synthetic import design, estimates, hospitals, metric, number, pool, run, standardised, study
 
 

@@ -7,8 +7,8 @@ from sklearn import metrics as sk
 from statsmodels.stats.meta_analysis import combine_effects
 
 import public
-from fedcohort_core.metrics import METRICS
-from fedcohort_server.heterogeneity import random_effects
+from fedcohort_strategies.outcomes.classes.heterogeneity import random_effects
+from fedcohort_strategies.outcomes.classes.metrics import METRICS
 from references import references
 from synthetic import FIXED, hospitals, metric, pool, run, study, with_split
 from test_evaluation import fitted_risk

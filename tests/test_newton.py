@@ -7,7 +7,7 @@ import public
 import synthetic
 from bench import Bench
 from fedcohort import InputError
-from fedcohort_core import stages
+from fedcohort_core.protocol import stages
 from fedcohort_strategies.training import trainer
 from synthetic import design, estimates, hospitals, number, pool, run, standardised, study
 

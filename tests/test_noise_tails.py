@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from fedcohort_core.privacy import randomness
-from fedcohort_core.privacy.randomness import Randomness
+from fedcohort_core.site import randomness
+from fedcohort_core.site.randomness import Randomness
 
 LOWEST, MIDDLE, HIGHEST = 0, 2**63, 2**64 - 1
 

@@ -12,7 +12,7 @@ from fedcohort import InputError
 from fedcohort.drafting.draft import draft
 from fedcohort_client.sources import read_rows
 from fedcohort_client.tables import numbers
-from fedcohort_core.study import Study
+from fedcohort_core.study.study import Study
 
 STUDY = synthetic.parse(synthetic.study(features={"lab": synthetic.number(-1e9, 1e9)}, id="id"))
 

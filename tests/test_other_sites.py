@@ -6,9 +6,9 @@ import pytest
 import synthetic
 from bench import Bench
 from fedcohort_client.policy import Policy
-from fedcohort_core import envelope
-from fedcohort_core.handshake import Greeting, Roster
-from fedcohort_core.refusals import Refusal
+from fedcohort_core.protocol import envelope
+from fedcohort_core.protocol.handshake import Greeting, Roster
+from fedcohort_core.protocol.refusals import Refusal
 from private_studies import secret
 from synthetic import hospitals, study
 

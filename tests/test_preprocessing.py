@@ -10,7 +10,7 @@ import fedcohort
 import synthetic
 from bench import Bench
 from fedcohort_client.sources import read_rows
-from fedcohort_core.neighbours import Neighbours
+from fedcohort_core.site.neighbours import Neighbours
 from synthetic import (
     FIXED,
     design,

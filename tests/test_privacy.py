@@ -12,19 +12,22 @@ import public
 import synthetic
 from bench import Bench
 from fedcohort import InputError
-from fedcohort_client import ledger, protection
+from fedcohort_client import protection
 from fedcohort_client.policy import Policy
 from fedcohort_client.sources import read_rows
-from fedcohort_core import arrays, envelope, secure_sum, stages
-from fedcohort_core.envelope import Envelope
-from fedcohort_core.kernel import Batches, Stack
-from fedcohort_core.network import Network
-from fedcohort_core.plan import Release, plan
-from fedcohort_core.privacy.randomness import Randomness
-from fedcohort_core.refusals import Refusal, RefusedError
-from fedcohort_core.requests import Request, private
-from fedcohort_core.splits import assign_roles
+from fedcohort_client.state import ledger
+from fedcohort_core import arrays
+from fedcohort_core.protocol import envelope, secure_sum, stages
+from fedcohort_core.protocol.envelope import Envelope
+from fedcohort_core.protocol.plan import Release, plan
+from fedcohort_core.protocol.refusals import Refusal, RefusedError
+from fedcohort_core.protocol.request import Request
+from fedcohort_core.site.randomness import Randomness
+from fedcohort_core.site.splits import assign_roles
 from fedcohort_strategies.catalogue import method_for
+from fedcohort_strategies.dense.kernel import Batches, Stack
+from fedcohort_strategies.dense.network import Network
+from fedcohort_strategies.designs.private import requests
 from private_studies import ALL_KINDS, DP_SGD, conducted, secret
 from processes import cli, until, write_study
 from synthetic import hospitals, metric, pool, run, study
@@ -210,7 +213,7 @@ def lower_bound(trials=1500):
     for rows in worlds:
         bench = Bench(table, {"A": rows})
         bench.grid.roll.agree_keys()
-        assert put(bench, private.Sizes(stage="private_census", patients=counts)) is None
+        assert put(bench, requests.Sizes(stage="private_census", patients=counts)) is None
         hospital = bench.sites["A"].hospital
         release = hospital.plan["training.m.0", "NoisyGradient"]
         request = release.request(
@@ -236,7 +239,7 @@ def lower_bound(trials=1500):
 
 
 def test_an_audit_passes_and_catches_less_noise_or_no_clipping(monkeypatch):
-    from fedcohort_core.privacy import budget
+    from fedcohort_strategies.designs.private import budget
 
     found = {"as built": lower_bound()}
     with monkeypatch.context() as patch:
@@ -251,7 +254,7 @@ def test_an_audit_passes_and_catches_less_noise_or_no_clipping(monkeypatch):
 
 
 def first_counts(bench):
-    (message,) = envelope.address(private.NoisyCounts(stage="private_census"), [2])
+    (message,) = envelope.address(requests.NoisyCounts(stage="private_census"), [2])
     envelope.stamp(message, bench.grid.roll.keying)
     return arrays.from_bytes(envelope.body_of(bench.sites["A"](message)))["patients"]
 
@@ -270,7 +273,7 @@ def test_noise_repeats_for_the_same_answer_and_for_no_other():
 
 def test_a_coordinator_cannot_ask_for_less_noise_or_for_another_run():
     bench, _ = conducted(secret(), hospitals())
-    counts = private.NoisyCounts(stage="private_census")
+    counts = requests.NoisyCounts(stage="private_census")
     fields = '{"stage":"private_census","round":0,"noise":0.1}'
     assert put(bench, counts, fields=fields) is Refusal.UNPLANNED
     weaker = synthetic.parse(secret(epsilon=50)).canonical

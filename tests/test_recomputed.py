@@ -9,8 +9,8 @@ import pytest
 from sklearn import metrics as sk
 
 import synthetic
-from fedcohort_core.metrics import METRICS
 from fedcohort_server.external import study_text
+from fedcohort_strategies.outcomes.classes.metrics import METRICS
 from optional import needs_tenseal
 from references import references
 from synthetic import FIXED, hospitals, run, study, with_split

@@ -13,8 +13,8 @@ import synthetic
 from fedcohort import examples
 from fedcohort.examples import synthetic_covid
 from fedcohort_client.sources import read_sites
-from fedcohort_core.drawing import short_labels
-from fedcohort_core.study import Study
+from fedcohort_core.results.drawing import short_labels
+from fedcohort_core.study.study import Study
 from processes import cli
 
 NAMES = ["<script>alert(1)</script>", "=1+1", "$x^2$ & Hôpital 病院", "W" * 60]

@@ -14,7 +14,7 @@ import pytest
 import synthetic
 from fedcohort import examples, terminal
 from fedcohort.examples import synthetic_records
-from fedcohort_core.study import Study
+from fedcohort_core.study.study import Study
 from fedcohort_server import external
 from fedcohort_server.report import page
 from private_studies import secret

@@ -8,11 +8,11 @@ import pytest
 import synthetic
 import vertical
 from fedcohort import InputError, examples
-from fedcohort.site_data import read_parties
-from fedcohort_client.party_rows import read_party
-from fedcohort_client.scans import read_scans
-from fedcohort_core.study import Study
-from fedcohort_core.vertical.study import Scan
+from fedcohort.simulating.site_data import read_parties
+from fedcohort_client.vertical.party_rows import read_party
+from fedcohort_client.vertical.scans import read_scans
+from fedcohort_core.study.study import Study
+from fedcohort_strategies.designs.vertical.study import Scan
 
 SCAN = Scan(type="scan", size=64)
 

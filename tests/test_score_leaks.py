@@ -15,11 +15,12 @@ from sklearn.metrics import roc_auc_score
 import synthetic
 from fedcohort import examples
 from fedcohort_client.sources import read_rows
-from fedcohort_core import shared_bins
-from fedcohort_core.encoding import standardise
-from fedcohort_core.privacy.randomness import Randomness
-from fedcohort_core.splits import TEST
-from fedcohort_strategies import coverage, evaluate, table_one
+from fedcohort_core.site import shared_bins
+from fedcohort_core.site.randomness import Randomness
+from fedcohort_core.site.splits import TEST
+from fedcohort_core.study.encoding import standardise
+from fedcohort_strategies.outcomes.classes import evaluate
+from fedcohort_strategies.prepare import coverage, table_one
 from recording import Recording
 from synthetic import FIXED, LOGISTIC, hospitals, metric, patients, pool, run, study, with_split
 

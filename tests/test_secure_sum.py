@@ -5,8 +5,8 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from fedcohort_core import secure_sum
-from fedcohort_core.secure_sum import Masks, OutOfRangeError, from_fixed, to_fixed
+from fedcohort_core.protocol import secure_sum
+from fedcohort_core.protocol.secure_sum import Masks, OutOfRangeError, from_fixed, to_fixed
 
 
 def federation(sites):

@@ -17,17 +17,17 @@ from sklearn.metrics import log_loss
 
 import fedcohort
 import synthetic
-from fedcohort_client import ledger
 from fedcohort_client.app import Responder
 from fedcohort_client.hospital import Hospital
 from fedcohort_client.policy import read_policy
-from fedcohort_client.store import Store
-from fedcohort_core import envelope
-from fedcohort_core.handshake import Hello
-from fedcohort_core.kit import Kit
-from fedcohort_core.refusals import Refusal
-from fedcohort_core.saved_model import SavedModel
-from fedcohort_core.study import Study
+from fedcohort_client.state import ledger
+from fedcohort_client.state.store import Store
+from fedcohort_core.protocol import envelope
+from fedcohort_core.protocol.handshake import Hello
+from fedcohort_core.protocol.kit import Kit
+from fedcohort_core.protocol.refusals import Refusal
+from fedcohort_core.saved.saved_model import SavedModel
+from fedcohort_core.study.study import Study
 from fedcohort_server import run_folder
 from fedcohort_server.deployment import deployed
 from fedcohort_server.external import study_text

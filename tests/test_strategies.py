@@ -9,9 +9,9 @@ import public
 import synthetic
 from bench import Bench
 from fedcohort_client.policy import Policy
-from fedcohort_core import stages
-from fedcohort_core.refusals import Refusal
-from fedcohort_core.splits import generator
+from fedcohort_core.protocol import stages
+from fedcohort_core.protocol.refusals import Refusal
+from fedcohort_core.site.splits import generator
 from fedcohort_strategies.training import trainer
 from synthetic import hospitals, metric, run, study
 from test_gate import put

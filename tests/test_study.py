@@ -6,8 +6,8 @@ import pytest
 import synthetic
 from bench import Bench
 from fedcohort import InputError, examples
-from fedcohort_core.model_settings import Mlp
-from fedcohort_core.study import Study
+from fedcohort_core.study.study import Study
+from fedcohort_strategies.dense.settings import Mlp
 from synthetic import number
 
 HEART = examples.HEART_STUDY.read_text()

@@ -11,9 +11,10 @@ import public
 import synthetic
 from bench import Bench
 from fedcohort import examples
-from fedcohort_core import arrays, envelope
+from fedcohort_core import arrays
 from fedcohort_core.disclosure import rounded
-from fedcohort_core.envelope import Envelope
+from fedcohort_core.protocol import envelope
+from fedcohort_core.protocol.envelope import Envelope
 from fedcohort_server.conduct import conduct
 from fedcohort_server.report import page
 

@@ -10,16 +10,18 @@ from scipy.special import expit
 import synthetic
 from fedcohort_client.policy import Policy
 from fedcohort_client.sources import read_rows
-from fedcohort_core import saved_model, splits
-from fedcohort_core.blinding import Blinding, inner_product
-from fedcohort_core.encoding import standardise
-from fedcohort_core.kernel import Stack
-from fedcohort_core.refusals import RefusedError
-from fedcohort_core.secure_sum import narrow
-from fedcohort_core.splits import TEST
+from fedcohort_core.protocol.refusals import RefusedError
+from fedcohort_core.protocol.secure_sum import narrow
+from fedcohort_core.saved import saved_model
+from fedcohort_core.site import splits
+from fedcohort_core.site.blinding import Blinding, inner_product
+from fedcohort_core.site.splits import TEST
+from fedcohort_core.study.encoding import standardise
 from fedcohort_server import conduct
-from fedcohort_strategies import gram, rare_terms
-from fedcohort_strategies.logistic import from_upper
+from fedcohort_strategies.dense.kernel import Stack
+from fedcohort_strategies.prepare import rare_terms
+from fedcohort_strategies.regression import gram
+from fedcohort_strategies.regression.logistic import from_upper
 from recording import Recording
 from synthetic import hospitals, number, study
 

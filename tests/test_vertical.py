@@ -15,15 +15,14 @@ import synthetic
 import vertical
 from fedcohort import InputError
 from fedcohort.joint_model import JointModel
-from fedcohort_client.store import Store
+from fedcohort_client.state.store import Store
 from fedcohort_core import arrays
-from fedcohort_core.splits import HOLDOUT
-from fedcohort_core.vertical import weights
-from fedcohort_core.vertical.encoder import Encoder
-from fedcohort_core.vertical.products import PublicKey, SecretKey
-from fedcohort_core.vertical.share import Share
-from fedcohort_strategies.vertical import parts
-from fedcohort_strategies.vertical.schedule import Schedule
+from fedcohort_core.site.splits import HOLDOUT
+from fedcohort_strategies.designs.vertical import parts, weights
+from fedcohort_strategies.designs.vertical.encryption.products import PublicKey, SecretKey
+from fedcohort_strategies.designs.vertical.share import Share
+from fedcohort_strategies.designs.vertical.training.encoder import Encoder
+from fedcohort_strategies.designs.vertical.training.schedule import Schedule
 from processes import cli, until, write_study
 from synthetic import metric
 

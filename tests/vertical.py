@@ -15,11 +15,11 @@ pytest.importorskip("tenseal", reason=NO_TENSEAL)
 
 import synthetic
 from fedcohort import examples
-from fedcohort.simulated_sites import secret_of
-from fedcohort.site_data import read_parties
-from fedcohort_core.vertical.party import Party
-from fedcohort_strategies.vertical import parts
-from fedcohort_strategies.vertical.conversation import Speaker
+from fedcohort.simulating.simulated_sites import secret_of
+from fedcohort.simulating.site_data import read_parties
+from fedcohort_strategies.designs.vertical import parts
+from fedcohort_strategies.designs.vertical.conversation import Speaker
+from fedcohort_strategies.designs.vertical.party import Party
 
 
 def two_tables(rows=150, repeats=2, **model):

@@ -12,17 +12,18 @@ from flwr.clientapp import ClientApp
 from fedcohort_client.gate import ExitGate, Handler
 from fedcohort_client.hospital import Hospital, log
 from fedcohort_client.membership import Membership
-from fedcohort_core import arrays, envelope
+from fedcohort_core import arrays
 from fedcohort_core.arrays import Arrays
-from fedcohort_core.envelope import Envelope
 from fedcohort_core.errors import InputError
-from fedcohort_core.requests import Request
-from fedcohort_core.requests.description import Compare
-from fedcohort_core.requests.vertical import Turn
-from fedcohort_core.stages import Stage
-from fedcohort_core.vertical.study import VerticalStudy
-from fedcohort_strategies import oddities
+from fedcohort_core.protocol import envelope
+from fedcohort_core.protocol.envelope import Envelope
+from fedcohort_core.protocol.request import Request
+from fedcohort_core.protocol.stages import Stage
 from fedcohort_strategies.catalogue import method_for
+from fedcohort_strategies.designs.vertical.requests import Turn
+from fedcohort_strategies.designs.vertical.study import VerticalStudy
+from fedcohort_strategies.prepare import oddities
+from fedcohort_strategies.prepare.requests.description import Compare
 
 
 def build(hospital_of: Callable[[Context], Hospital], *, tell: bool) -> tuple[ClientApp, ExitGate]:
@@ -61,9 +62,9 @@ def _as_site(hospital: Hospital, stage: Stage, request: Request) -> Arrays:
 
 def _as_party(hospital: Hospital, stage: Stage, request: Request) -> Arrays:
     # Imported here because they need the extra "vertical".
-    from fedcohort_client.correspondence import Correspondence
-    from fedcohort_core.learner import one_thread
-    from fedcohort_strategies.vertical import assessment
+    from fedcohort_client.vertical.correspondence import Correspondence
+    from fedcohort_strategies.dense.learner import one_thread
+    from fedcohort_strategies.designs.vertical import assessment
 
     if not isinstance(request, Turn):
         return assessment.answer(request, stage, hospital.party)

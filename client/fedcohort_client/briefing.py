@@ -5,19 +5,19 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from fedcohort_client import ledger
-from fedcohort_client.audit import Entry
 from fedcohort_client.policy import Policy
-from fedcohort_client.store import Store
+from fedcohort_client.state import ledger
+from fedcohort_client.state.audit import Entry
+from fedcohort_client.state.store import Store
 from fedcohort_core.arrays import Array
 from fedcohort_core.cohort.definition import UNMAPPED, Cohort
-from fedcohort_core.plan import Release, plan
-from fedcohort_core.requests import Request
-from fedcohort_core.requests.vertical import JointResults, Overlap
-from fedcohort_core.rows import Rows
-from fedcohort_core.stages import FITTING
-from fedcohort_core.study import Study
-from fedcohort_core.vertical.study import VerticalStudy
+from fedcohort_core.protocol.plan import Release, plan
+from fedcohort_core.protocol.request import Request
+from fedcohort_core.protocol.stages import FITTING
+from fedcohort_core.site.rows import Rows
+from fedcohort_core.study.study import Study
+from fedcohort_strategies.designs.vertical.requests import JointResults, Overlap
+from fedcohort_strategies.designs.vertical.study import VerticalStudy
 
 _FORMS = {"sum": "masked", "each": "in the clear", "relay": "sealed"}
 

@@ -16,12 +16,12 @@ from threadpoolctl import threadpool_limits
 from fedcohort_client.app import Responder
 from fedcohort_client.hospital import Hospital, log
 from fedcohort_client.membership import Membership
-from fedcohort_core import flower_internals, wire
 from fedcohort_core.errors import FedcohortError, InputError
-from fedcohort_core.kit import Address
-from fedcohort_core.refusals import Refusal
-from fedcohort_core.secure_sum import MAX_SITES
-from fedcohort_core.vertical.study import VerticalStudy
+from fedcohort_core.protocol import flower_internals, wire
+from fedcohort_core.protocol.kit import Address
+from fedcohort_core.protocol.refusals import Refusal
+from fedcohort_core.protocol.secure_sum import MAX_SITES
+from fedcohort_strategies.designs.vertical.study import VerticalStudy
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 3.0
 _TURNED_AWAY = grpc.StatusCode.PERMISSION_DENIED, grpc.StatusCode.ALREADY_EXISTS

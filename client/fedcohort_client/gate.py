@@ -13,15 +13,16 @@ from typing import Any
 from flwr.app import Context, Error, Message
 
 from fedcohort_client import protection
-from fedcohort_client.audit import Entry
 from fedcohort_client.hospital import Hospital, log
 from fedcohort_client.membership import Membership
-from fedcohort_core import arrays, envelope, secure_sum
-from fedcohort_core.envelope import PROTOCOL, Envelope
+from fedcohort_client.state.audit import Entry
+from fedcohort_core import arrays
 from fedcohort_core.errors import InputError
-from fedcohort_core.handshake import Finish, Hello, Roster, SharedKey
-from fedcohort_core.plan import Release
-from fedcohort_core.refusals import Refusal, RefusedError
+from fedcohort_core.protocol import envelope, secure_sum
+from fedcohort_core.protocol.envelope import PROTOCOL, Envelope
+from fedcohort_core.protocol.handshake import Finish, Hello, Roster, SharedKey
+from fedcohort_core.protocol.plan import Release
+from fedcohort_core.protocol.refusals import Refusal, RefusedError
 
 type Handler = Callable[[Message, Context], Message]
 # A private study sends these as one code, which a missing kit or study file would give too.

@@ -9,20 +9,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from fedcohort_client.policy import Policy, read_policy
-from fedcohort_client.store import Store, StoredMemory
+from fedcohort_client.state.store import Store, StoredMemory
 from fedcohort_core.errors import InputError
-from fedcohort_core.kit import Kit
-from fedcohort_core.plan import Plan, plan
-from fedcohort_core.refusals import Refusal, RefusedError
-from fedcohort_core.rows import Rows
-from fedcohort_core.site import Site
-from fedcohort_core.study import Study
-from fedcohort_core.vertical.party import Party, PartyRows
-from fedcohort_core.vertical.share import Share
-from fedcohort_core.vertical.study import VerticalStudy
+from fedcohort_core.protocol.kit import Kit
+from fedcohort_core.protocol.plan import Plan, plan
+from fedcohort_core.protocol.refusals import Refusal, RefusedError
+from fedcohort_core.site.rows import Rows
+from fedcohort_core.site.site import Site
+from fedcohort_core.study.study import Study
+from fedcohort_strategies.designs.vertical.party import Party, PartyRows
+from fedcohort_strategies.designs.vertical.share import Share
+from fedcohort_strategies.designs.vertical.study import VerticalStudy
 
 if TYPE_CHECKING:
-    from fedcohort_client.correspondence import Correspondence
+    from fedcohort_client.vertical.correspondence import Correspondence
 
 log = logging.getLogger("fedcohort.client")
 

@@ -14,17 +14,18 @@ from typing import Any, Literal
 from cryptography.exceptions import InvalidTag
 from pydantic import BaseModel
 
-from fedcohort_client import ledger, own_results
-from fedcohort_client.earlier_patients import EarlierPatients
+from fedcohort_client import own_results
 from fedcohort_client.hospital import Hospital, log
-from fedcohort_core import secure_sum
-from fedcohort_core.envelope import PROTOCOL
-from fedcohort_core.handshake import Finish, Greeting, Hello, Roster, SharedKey
-from fedcohort_core.kit import name_of
-from fedcohort_core.refusals import Refusal, RefusedError
-from fedcohort_core.secure_sum import Masks
-from fedcohort_core.vertical.sealing import Seal
-from fedcohort_core.vertical.study import VerticalStudy
+from fedcohort_client.state import ledger
+from fedcohort_client.state.earlier_patients import EarlierPatients
+from fedcohort_core.protocol import secure_sum
+from fedcohort_core.protocol.envelope import PROTOCOL
+from fedcohort_core.protocol.handshake import Finish, Greeting, Hello, Roster, SharedKey
+from fedcohort_core.protocol.kit import name_of
+from fedcohort_core.protocol.refusals import Refusal, RefusedError
+from fedcohort_core.protocol.secure_sum import Masks
+from fedcohort_strategies.designs.vertical.encryption.sealing import Seal
+from fedcohort_strategies.designs.vertical.study import VerticalStudy
 
 _COUNT_STEP = 5
 _NEW_RUN = (

@@ -6,17 +6,19 @@ from typing import Any
 import numpy as np
 
 from fedcohort_client.hospital import Hospital, log
-from fedcohort_core import files, metrics, stages
+from fedcohort_core import files
 from fedcohort_core.arrays import Array
-from fedcohort_core.metrics import GAINS, METRICS
-from fedcohort_core.saved_model import SavedModel
-from fedcohort_core.site import Site
-from fedcohort_core.stages import Stage
-from fedcohort_core.validation_settings import Split, Validation
-from fedcohort_core.vertical.study import VerticalStudy
-from fedcohort_strategies import oddities
-from fedcohort_strategies.gain import Gain
-from fedcohort_strategies.scores import TestRows, saved_weights, score
+from fedcohort_core.protocol import stages
+from fedcohort_core.protocol.stages import Stage
+from fedcohort_core.saved.saved_model import SavedModel
+from fedcohort_core.site.site import Site
+from fedcohort_core.study.validation import Split, Validation
+from fedcohort_strategies.designs.vertical.study import VerticalStudy
+from fedcohort_strategies.outcomes.classes import metrics
+from fedcohort_strategies.outcomes.classes.gain import Gain
+from fedcohort_strategies.outcomes.classes.metrics import GAINS, METRICS
+from fedcohort_strategies.outcomes.classes.scores import TestRows, saved_weights, score
+from fedcohort_strategies.prepare import oddities
 
 FORMAT = 1
 
@@ -28,7 +30,7 @@ def write(hospital: Hospital, run: str) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     if isinstance(hospital.study, VerticalStudy):
         # Imported here because it needs the extra "vertical".
-        from fedcohort_client import party_results
+        from fedcohort_client.vertical import party_results
 
         party_results.write(hospital.party, folder)
         return

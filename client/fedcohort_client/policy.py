@@ -4,11 +4,11 @@ from pathlib import Path
 
 from pydantic import Field
 
-from fedcohort_core.refusals import Refusal, RefusedError
+from fedcohort_core.protocol.refusals import Refusal, RefusedError
 from fedcohort_core.settings import Settings
-from fedcohort_core.site import MIN_CELL
-from fedcohort_core.study import Study
-from fedcohort_core.vertical.study import MAX_LABEL_EPSILON, VerticalStudy
+from fedcohort_core.site.site import MIN_CELL
+from fedcohort_core.study.study import Study
+from fedcohort_strategies.designs.vertical.study import MAX_LABEL_EPSILON, VerticalStudy
 
 FILE = "policy.toml"
 MIN_OTHER_SITES = 2

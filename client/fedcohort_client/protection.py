@@ -4,15 +4,16 @@ import math
 
 import numpy as np
 
-from fedcohort_client import ledger
 from fedcohort_client.hospital import Hospital
 from fedcohort_client.membership import Membership
-from fedcohort_core import arrays, disclosure, secure_sum
+from fedcohort_client.state import ledger
+from fedcohort_core import arrays, disclosure
 from fedcohort_core.arrays import Arrays
-from fedcohort_core.plan import Release
-from fedcohort_core.refusals import Refusal, RefusedError
-from fedcohort_core.requests import Request
-from fedcohort_core.vertical.study import VerticalStudy
+from fedcohort_core.protocol import secure_sum
+from fedcohort_core.protocol.plan import Release
+from fedcohort_core.protocol.refusals import Refusal, RefusedError
+from fedcohort_core.protocol.request import Request
+from fedcohort_strategies.designs.vertical.study import VerticalStudy
 
 
 def charge(hospital: Hospital, digest: bytes) -> None:
@@ -21,7 +22,7 @@ def charge(hospital: Hospital, digest: bytes) -> None:
     The key holds all that the answer depends on. So answering again gives the same noise and
     reveals nothing new, while a rerun with one more patient shares none of it.
     """
-    from fedcohort_core.privacy.randomness import Randomness
+    from fedcohort_core.site.randomness import Randomness
 
     store, study, run = hospital.store, hospital.study, Membership(hospital).engagement.run
     if isinstance(study, VerticalStudy) and (study.predicts or hospital.party.name != study.holder):

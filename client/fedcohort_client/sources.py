@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from fedcohort_client.party_rows import read_party
 from fedcohort_client.tables import Source, read_table
 from fedcohort_client.tables.conversion import Converter
 from fedcohort_client.tables.mapping import NO_MAPPING, SiteMapping
 from fedcohort_client.tables.table import Table
 from fedcohort_client.tables.zipped import holds_one_table, only_table
+from fedcohort_client.vertical.party_rows import read_party
 from fedcohort_core.arrays import Array
 from fedcohort_core.errors import InputError
-from fedcohort_core.rows import Rows
-from fedcohort_core.study import Study
-from fedcohort_core.vertical.study import VerticalStudy
+from fedcohort_core.site.rows import Rows
+from fedcohort_core.study.study import Study
+from fedcohort_strategies.designs.vertical.study import VerticalStudy
 
 
 def read_rows(

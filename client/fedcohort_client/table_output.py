@@ -9,7 +9,7 @@ from fedcohort_client.output_formats import FORMATS
 from fedcohort_core import files
 from fedcohort_core.arrays import Array
 from fedcohort_core.errors import InputError
-from fedcohort_core.study import Study
+from fedcohort_core.study.study import Study
 
 
 def require_writable(out: Path, source: Path | str) -> None:

@@ -39,7 +39,7 @@ def mappings_of(values: list[str] | None) -> dict[str, Path] | Path | None:
 
 
 def use_weights(folder: Path | None) -> None:
-    from fedcohort_core.vertical.weights import VARIABLE
+    from fedcohort_strategies.designs.vertical.weights import VARIABLE
 
     if folder:
         os.environ[VARIABLE] = str(folder)

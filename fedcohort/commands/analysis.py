@@ -121,7 +121,7 @@ def simulate(
 
 def report(folder: Annotated[Path, Argument(metavar="DIR", help="A finished run.")]) -> None:
     """Rebuild a run's report from its results, with no patient data."""
-    from fedcohort_core.study import Study
+    from fedcohort_core.study.study import Study
     from fedcohort_server import run_folder
 
     results = run_folder.read_results(folder)
@@ -134,7 +134,7 @@ def download(
     out: Annotated[Path | None, Option(metavar="DIR", help="[default: the user's cache]")] = None,
 ) -> None:
     """Fetch an encoder's pretrained weights, so that a client never has to."""
-    from fedcohort_core.vertical import weights
+    from fedcohort_strategies.designs.vertical import weights
 
     if name != "resnet18":
         raise InputError(f'There is no encoder "{name}" to download. There is resnet18.')

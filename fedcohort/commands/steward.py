@@ -33,16 +33,17 @@ def check(
 ) -> None:
     """Show every problem in a site's data, and all that the study would send out."""
     from fedcohort.terminal import show
-    from fedcohort_client import briefing, ledger
-    from fedcohort_client.earlier_patients import EarlierPatients
-    from fedcohort_client.party_rows import guess_party
+    from fedcohort_client import briefing
     from fedcohort_client.policy import Policy, read_policy
     from fedcohort_client.sources import read_rows
-    from fedcohort_client.store import FILE, Store
+    from fedcohort_client.state import ledger
+    from fedcohort_client.state.earlier_patients import EarlierPatients
+    from fedcohort_client.state.store import FILE, Store
     from fedcohort_client.tables.mapping import read_mapping
-    from fedcohort_core.kit import Kit
-    from fedcohort_core.study import Study
-    from fedcohort_core.vertical.study import VerticalStudy
+    from fedcohort_client.vertical.party_rows import guess_party
+    from fedcohort_core.protocol.kit import Kit
+    from fedcohort_core.study.study import Study
+    from fedcohort_strategies.designs.vertical.study import VerticalStudy
 
     parsed, policy = Study.read(study), read_policy(kit) if kit else Policy()
     mapped = read_mapping(mapping, kit)
@@ -84,7 +85,7 @@ def cohort(
     from fedcohort_client.cohort.build import attrition, build
     from fedcohort_client.table_output import require_writable, write_table
     from fedcohort_client.tables.mapping import read_mapping
-    from fedcohort_core.study import Study
+    from fedcohort_core.study.study import Study
 
     if (declared := Study.read(study).cohort) is None:
         raise InputError(f"{study} has no [cohort] table.")
@@ -146,8 +147,8 @@ def audit(
 
     from fedcohort.terminal import show
     from fedcohort_client import briefing
-    from fedcohort_client.audit import BrokenChainError
-    from fedcohort_client.store import Store
+    from fedcohort_client.state.audit import BrokenChainError
+    from fedcohort_client.state.store import Store
 
     try:
         with closing(Store.read_only(state)) as store:

@@ -14,7 +14,7 @@ from fedcohort_client.tables import numbers
 from fedcohort_client.tables.conversion import distinct
 from fedcohort_client.tables.table import Table
 from fedcohort_core.arrays import Array
-from fedcohort_core.dictionary import label, spelling
+from fedcohort_core.study.dictionary import label, spelling
 
 MISSING = *numbers.USUAL_MISSING, "-"
 _EMPTY = set(map(spelling, ["", *MISSING]))

@@ -17,10 +17,10 @@ from fedcohort_client.tables.mapping import NO_MAPPING, SiteMapping
 from fedcohort_client.tables.table import Table
 from fedcohort_core import giveaways
 from fedcohort_core.arrays import Array
-from fedcohort_core.dictionary import MAX_CLASSES, spelling
 from fedcohort_core.errors import InputError
-from fedcohort_core.site import MIN_CELL
-from fedcohort_core.study import Study
+from fedcohort_core.site.site import MIN_CELL
+from fedcohort_core.study.dictionary import MAX_CLASSES, spelling
+from fedcohort_core.study.study import Study
 
 _NEGATIVE = (
     0.0,

@@ -9,7 +9,7 @@ import numpy as np
 
 from fedcohort.drafting.column import MOST_LEVELS, Column, as_written
 from fedcohort_core.arrays import Array
-from fedcohort_core.site import MIN_CELL
+from fedcohort_core.site.site import MIN_CELL
 
 _MOST_CODES, _FEW = 6, 10
 # A range reaches this many standard deviations from the median.

@@ -8,7 +8,7 @@ from typing import Any
 
 from fedcohort_core import files
 from fedcohort_core.errors import InputError
-from fedcohort_core.study import Study
+from fedcohort_core.study.study import Study
 
 _HERE = Path(__file__).parent
 HEART_STUDY, HEART_DATA = _HERE / "heart-disease.toml", _HERE / "heart-disease.csv"

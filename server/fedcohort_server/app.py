@@ -7,9 +7,9 @@ from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
 from fedcohort_core.errors import InputError
-from fedcohort_core.vertical.study import VerticalStudy
 from fedcohort_server.deployment import deployed
 from fedcohort_server.queue_grid import log
+from fedcohort_strategies.designs.vertical.study import VerticalStudy
 
 app = ServerApp()
 

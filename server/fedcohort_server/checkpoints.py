@@ -14,8 +14,8 @@ from safetensors import SafetensorError
 from fedcohort_core import arrays, files
 from fedcohort_core.arrays import Array, Arrays, Record
 from fedcohort_core.errors import InputError
-from fedcohort_core.stages import Stage
-from fedcohort_core.study import Study
+from fedcohort_core.protocol.stages import Stage
+from fedcohort_core.study.study import Study
 from fedcohort_server.queue_grid import log
 
 FOLDER = "resume"

@@ -6,28 +6,29 @@ from typing import Any
 
 import numpy as np
 
-from fedcohort_core import metrics, stages
 from fedcohort_core.arrays import Array
-from fedcohort_core.encoding import Scaling
 from fedcohort_core.errors import InputError
-from fedcohort_core.metrics import GAINS, METRICS
-from fedcohort_core.plan import Release
-from fedcohort_core.saved_model import MISIMPUTES, SavedModel
-from fedcohort_core.splits import untested_classes
-from fedcohort_core.study import Study
-from fedcohort_server import heterogeneity, results, table_results
+from fedcohort_core.protocol import stages
+from fedcohort_core.protocol.plan import Release
+from fedcohort_core.saved.saved_model import MISIMPUTES, SavedModel
+from fedcohort_core.site.splits import untested_classes
+from fedcohort_core.study.encoding import Scaling
+from fedcohort_core.study.study import Study
+from fedcohort_server import results
 from fedcohort_server.checkpoints import Effort
 from fedcohort_server.driver import Driver
-from fedcohort_strategies import oddities
-from fedcohort_strategies.census import Census, Counts
-from fedcohort_strategies.coverage import Cover, Coverage
-from fedcohort_strategies.evaluate import Evaluate
-from fedcohort_strategies.gain import Differences, Gain
-from fedcohort_strategies.learning import LearningCurves
-from fedcohort_strategies.quantiles import Quantiles
-from fedcohort_strategies.scores import shared_thresholds
-from fedcohort_strategies.standardise import Moments, Standardise
-from fedcohort_strategies.table_one import Description, TableOne
+from fedcohort_strategies.outcomes.classes import heterogeneity, metrics
+from fedcohort_strategies.outcomes.classes.evaluate import Evaluate
+from fedcohort_strategies.outcomes.classes.gain import Differences, Gain
+from fedcohort_strategies.outcomes.classes.learning import LearningCurves
+from fedcohort_strategies.outcomes.classes.metrics import GAINS, METRICS
+from fedcohort_strategies.outcomes.classes.scores import shared_thresholds
+from fedcohort_strategies.prepare import oddities, table_results
+from fedcohort_strategies.prepare.census import Census, Counts
+from fedcohort_strategies.prepare.coverage import Cover, Coverage
+from fedcohort_strategies.prepare.quantiles import Quantiles
+from fedcohort_strategies.prepare.standardise import Moments, Standardise
+from fedcohort_strategies.prepare.table_one import Description, TableOne
 from fedcohort_strategies.training import prepare, train
 
 type Pooled = Callable[[str], Array]

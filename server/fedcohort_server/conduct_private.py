@@ -3,20 +3,19 @@
 from dataclasses import replace
 from typing import Any
 
-from fedcohort_core import stages
 from fedcohort_core.arrays import Array, pack, unpack
 from fedcohort_core.disclosure import blur
-from fedcohort_core.plan import Plan
-from fedcohort_core.privacy import budget
-from fedcohort_core.stages import Stage
-from fedcohort_core.study import Study
-from fedcohort_server import noisy_results, results
+from fedcohort_core.protocol import stages
+from fedcohort_core.protocol.plan import Plan
+from fedcohort_core.protocol.stages import Stage
+from fedcohort_core.study.study import Study
+from fedcohort_server import results
 from fedcohort_server.conduct import Findings, trained
 from fedcohort_server.driver import Driver
 from fedcohort_server.results import whole
-from fedcohort_strategies.private import census
-from fedcohort_strategies.private.centring import Centres, Centring
-from fedcohort_strategies.private.evaluate import PrivateEvaluate
+from fedcohort_strategies.designs.private import budget, census, noisy_results
+from fedcohort_strategies.designs.private.centring import Centres, Centring
+from fedcohort_strategies.designs.private.evaluate import PrivateEvaluate
 
 
 def conduct_private(study: Study, driver: Driver) -> Findings:

@@ -5,17 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from fedcohort_core import arrays, envelope, giveaways, metrics
+from fedcohort_core import arrays, giveaways
 from fedcohort_core.arrays import Array, Arrays
-from fedcohort_core.metrics import BY_CLASS, GAINS, METRICS
-from fedcohort_core.requests import Request
-from fedcohort_core.requests.vertical import JointResults, Overlap, Turn
-from fedcohort_core.stages import Stage
-from fedcohort_core.vertical.study import VerticalStudy
+from fedcohort_core.protocol import envelope
+from fedcohort_core.protocol.request import Request
+from fedcohort_core.protocol.stages import Stage
 from fedcohort_server import relay, results
 from fedcohort_server.checkpoints import Effort
 from fedcohort_server.driver import Driver
 from fedcohort_server.results import whole
+from fedcohort_strategies.designs.vertical.requests import JointResults, Overlap, Turn
+from fedcohort_strategies.designs.vertical.study import VerticalStudy
+from fedcohort_strategies.outcomes.classes import metrics
+from fedcohort_strategies.outcomes.classes.metrics import BY_CLASS, GAINS, METRICS
 
 type ClearArms = Callable[[str], dict[str, tuple[Array, Array, Array]]]
 """In simulation: for a model, the summary, cuts and bins of each arm that needs the data pooled."""

@@ -13,12 +13,11 @@ from flwr.serverapp import Grid, ServerApp
 from threadpoolctl import threadpool_limits
 
 from fedcohort_core.errors import InputError
-from fedcohort_core.handshake import Hello
-from fedcohort_core.plan import plan
-from fedcohort_core.saved_model import SavedModel
-from fedcohort_core.study import Study
-from fedcohort_core.vertical.study import VerticalStudy
-from fedcohort_server import run_folder, totals
+from fedcohort_core.protocol.handshake import Hello
+from fedcohort_core.protocol.plan import plan
+from fedcohort_core.saved.saved_model import SavedModel
+from fedcohort_core.study.study import Study
+from fedcohort_server import run_folder
 from fedcohort_server.checkpoints import Checkpoints
 from fedcohort_server.conduct import Findings, Pooled, conduct
 from fedcohort_server.conduct_vertical import ClearArms, conduct_vertical
@@ -26,6 +25,8 @@ from fedcohort_server.driver import Driver, Progress
 from fedcohort_server.queue_grid import log
 from fedcohort_server.roll_call import Federation, RollCall
 from fedcohort_server.secure_grid import SecureSumGrid
+from fedcohort_strategies.designs.vertical.study import VerticalStudy
+from fedcohort_strategies.prepare import totals
 
 _DISK_RETRY_SECONDS = 2.0
 

@@ -10,12 +10,12 @@ import grpc
 from cryptography import x509
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from fedcohort_core import files, wire
+from fedcohort_core import files
 from fedcohort_core.errors import FedcohortError, InputError
-from fedcohort_core.kit import MEMBERS, Address, Kit, Members, name_of
+from fedcohort_core.protocol import wire
+from fedcohort_core.protocol.kit import MEMBERS, Address, Kit, Members, name_of
 from fedcohort_core.settings import read_text
-from fedcohort_core.study import Study
-from fedcohort_core.vertical.study import VerticalStudy
+from fedcohort_core.study.study import Study
 from fedcohort_server import external, run_folder
 from fedcohort_server.checkpoints import Checkpoints
 from fedcohort_server.coordinator import Coordinator
@@ -23,6 +23,7 @@ from fedcohort_server.driver import Progress
 from fedcohort_server.grpc_grid import GrpcGrid
 from fedcohort_server.queue_grid import log
 from fedcohort_server.roll_call import Federation
+from fedcohort_strategies.designs.vertical.study import VerticalStudy
 
 
 @contextmanager

@@ -5,12 +5,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fedcohort_core import stages
 from fedcohort_core.arrays import Record
-from fedcohort_core.stages import Stage
+from fedcohort_core.protocol import stages
+from fedcohort_core.protocol.method import Method, Trainer
+from fedcohort_core.protocol.stages import Stage
 from fedcohort_server.checkpoints import Checkpoints, Effort
 from fedcohort_server.secure_grid import SecureSumGrid
-from fedcohort_strategies.method import Method, Trainer
 
 # Sites answer a repeated exchange alike, so all that a crash costs is the time since the last save.
 _SAVE_EVERY_SECONDS = 0.25

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from fedcohort_core.study import Study
+from fedcohort_core.study.study import Study
 from fedcohort_server.results import FORMAT
-from fedcohort_strategies import coefficients
+from fedcohort_strategies.regression import coefficients
 
 # Format 1 interpolated each curve at these points.
 _GRID = [point / 100 for point in range(101)]

@@ -7,8 +7,8 @@ from pathlib import Path
 import tomli_w
 
 from fedcohort_core.errors import InputError
-from fedcohort_core.saved_model import SavedModel
-from fedcohort_core.study import Study
+from fedcohort_core.saved.saved_model import SavedModel
+from fedcohort_core.study.study import Study
 
 _KEPT = "subgroups", "threshold"
 

@@ -14,11 +14,11 @@ from flwr.app import Error, Message
 from google.protobuf.message import DecodeError
 from grpc_health.v1 import health, health_pb2_grpc
 
-from fedcohort_core import flower_internals, wire
 from fedcohort_core.errors import InputError
-from fedcohort_core.flower_internals import NODE_UNAVAILABLE
-from fedcohort_core.kit import Kit, name_of
-from fedcohort_core.secure_sum import MAX_SITES
+from fedcohort_core.protocol import flower_internals, wire
+from fedcohort_core.protocol.flower_internals import NODE_UNAVAILABLE
+from fedcohort_core.protocol.kit import Kit, name_of
+from fedcohort_core.protocol.secure_sum import MAX_SITES
 from fedcohort_server.queue_grid import QueueGrid, log
 
 UNREADABLE = 99

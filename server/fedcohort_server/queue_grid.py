@@ -10,8 +10,8 @@ from queue import Empty, SimpleQueue
 from flwr.app import Message, RecordDict
 from flwr.serverapp import Grid
 
-from fedcohort_core import flower_internals
-from fedcohort_core.flower_internals import NodeInfo, Run
+from fedcohort_core.protocol import flower_internals
+from fedcohort_core.protocol.flower_internals import NodeInfo, Run
 
 log = logging.getLogger("fedcohort.server")
 _QUIET_SECONDS = 60.0

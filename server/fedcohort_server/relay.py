@@ -11,14 +11,15 @@ from dataclasses import dataclass, field
 import numpy as np
 from safetensors import SafetensorError
 
-from fedcohort_core import arrays, envelope
+from fedcohort_core import arrays
 from fedcohort_core.arrays import Array
 from fedcohort_core.errors import FedcohortError
-from fedcohort_core.requests.vertical import Turn
-from fedcohort_core.stages import Stage
-from fedcohort_core.vertical.study import VerticalStudy
+from fedcohort_core.protocol import envelope
+from fedcohort_core.protocol.stages import Stage
 from fedcohort_server.checkpoints import Effort
 from fedcohort_server.driver import Driver
+from fedcohort_strategies.designs.vertical.requests import Turn
+from fedcohort_strategies.designs.vertical.study import VerticalStudy
 
 STAGE = Stage("letters", range(0))
 _SAVE_EVERY_SECONDS = 1.0

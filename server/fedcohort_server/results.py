@@ -7,23 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from fedcohort_core import metrics
 from fedcohort_core.arrays import Array
 from fedcohort_core.cohort.definition import UNMAPPED
 from fedcohort_core.disclosure import rounded
-from fedcohort_core.encoding import Scaling
-from fedcohort_core.metrics import Metric
-from fedcohort_core.plan import Plan
-from fedcohort_core.study import Study
-from fedcohort_server import totals
+from fedcohort_core.protocol.plan import Plan
+from fedcohort_core.results import names
+from fedcohort_core.study.encoding import Scaling
+from fedcohort_core.study.study import Study
 from fedcohort_server.checkpoints import Effort
-from fedcohort_server.report import names
-from fedcohort_strategies import risk_bins
-from fedcohort_strategies.census import Counts
-from fedcohort_strategies.coverage import Coverage
-from fedcohort_strategies.evaluate import Assessment
-from fedcohort_strategies.gain import Differences
-from fedcohort_strategies.standardise import Moments
+from fedcohort_strategies.outcomes.classes import metrics, risk_bins
+from fedcohort_strategies.outcomes.classes.evaluate import Assessment
+from fedcohort_strategies.outcomes.classes.gain import Differences
+from fedcohort_strategies.outcomes.classes.metrics import Metric
+from fedcohort_strategies.prepare import totals
+from fedcohort_strategies.prepare.census import Counts
+from fedcohort_strategies.prepare.coverage import Coverage
+from fedcohort_strategies.prepare.standardise import Moments
 
 FORMAT = 2
 

@@ -10,12 +10,12 @@ from cryptography import x509
 from flwr.app import Message
 from flwr.serverapp import Grid
 
-from fedcohort_core import envelope
 from fedcohort_core.errors import FedcohortError
-from fedcohort_core.flower_internals import NODE_UNAVAILABLE
-from fedcohort_core.handshake import Finish, Greeting, Hello, Roster, SharedKey
-from fedcohort_core.kit import name_of
-from fedcohort_core.refusals import Refusal, RefusedError
+from fedcohort_core.protocol import envelope
+from fedcohort_core.protocol.flower_internals import NODE_UNAVAILABLE
+from fedcohort_core.protocol.handshake import Finish, Greeting, Hello, Roster, SharedKey
+from fedcohort_core.protocol.kit import name_of
+from fedcohort_core.protocol.refusals import Refusal, RefusedError
 from fedcohort_server.queue_grid import log
 
 _POLL_SECONDS = 0.01

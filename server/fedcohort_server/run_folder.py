@@ -10,7 +10,7 @@ from filelock import FileLock, Timeout
 
 from fedcohort_core import files
 from fedcohort_core.errors import InputError
-from fedcohort_core.study import Study
+from fedcohort_core.study.study import Study
 from fedcohort_server.conduct import Findings
 from fedcohort_server.earlier_results import migrated
 

@@ -8,14 +8,15 @@ from flwr.app import Message, RecordDict
 from flwr.serverapp import Grid
 from safetensors import SafetensorError
 
-from fedcohort_core import arrays, envelope, secure_sum
+from fedcohort_core import arrays
 from fedcohort_core.arrays import Array, Arrays
-from fedcohort_core.envelope import Envelope
 from fedcohort_core.errors import FedcohortError
-from fedcohort_core.flower_internals import Run
-from fedcohort_core.handshake import Hello
-from fedcohort_core.plan import Plan, Release
-from fedcohort_core.requests import Request
+from fedcohort_core.protocol import envelope, secure_sum
+from fedcohort_core.protocol.envelope import Envelope
+from fedcohort_core.protocol.flower_internals import Run
+from fedcohort_core.protocol.handshake import Hello
+from fedcohort_core.protocol.plan import Plan, Release
+from fedcohort_core.protocol.request import Request
 from fedcohort_server.roll_call import Federation, RollCall
 
 _FEDERATION = 2

@@ -3,25 +3,25 @@
 from collections.abc import Callable
 from typing import Any
 
-from fedcohort_core.stages import Kind, Stage
-from fedcohort_core.study import Study
-from fedcohort_strategies.census import Census
-from fedcohort_strategies.coverage import Cover
-from fedcohort_strategies.evaluate import Evaluate
-from fedcohort_strategies.gain import Gain
-from fedcohort_strategies.intercepts import Intercepts
-from fedcohort_strategies.l1_path import L1Path
-from fedcohort_strategies.learning import LearningCurves
-from fedcohort_strategies.method import Method
-from fedcohort_strategies.oddities import Oddities
-from fedcohort_strategies.private.census import PrivateCensus, PrivateTable
-from fedcohort_strategies.private.centring import Centring
-from fedcohort_strategies.private.evaluate import PrivateEvaluate
-from fedcohort_strategies.quantiles import Quantiles
-from fedcohort_strategies.screening import Screening
-from fedcohort_strategies.selection import Selection
-from fedcohort_strategies.standardise import Standardise
-from fedcohort_strategies.table_one import TableOne
+from fedcohort_core.protocol.method import Method
+from fedcohort_core.protocol.stages import Kind, Stage
+from fedcohort_core.study.study import Study
+from fedcohort_strategies.dense.intercepts import Intercepts
+from fedcohort_strategies.designs.private.census import PrivateCensus, PrivateTable
+from fedcohort_strategies.designs.private.centring import Centring
+from fedcohort_strategies.designs.private.evaluate import PrivateEvaluate
+from fedcohort_strategies.outcomes.classes.evaluate import Evaluate
+from fedcohort_strategies.outcomes.classes.gain import Gain
+from fedcohort_strategies.outcomes.classes.learning import LearningCurves
+from fedcohort_strategies.prepare.census import Census
+from fedcohort_strategies.prepare.coverage import Cover
+from fedcohort_strategies.prepare.oddities import Oddities
+from fedcohort_strategies.prepare.quantiles import Quantiles
+from fedcohort_strategies.prepare.standardise import Standardise
+from fedcohort_strategies.prepare.table_one import TableOne
+from fedcohort_strategies.regression.l1_path import L1Path
+from fedcohort_strategies.selection.screening import Screening
+from fedcohort_strategies.selection.selection import Selection
 from fedcohort_strategies.training import trainer
 
 _METHODS: dict[Kind, Callable[[Study, Stage], Method[Any]]] = {

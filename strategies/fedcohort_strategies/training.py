@@ -10,23 +10,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fedcohort_core import stages
 from fedcohort_core.arrays import Array
-from fedcohort_core.encoding import Scaling
-from fedcohort_core.site import Site
-from fedcohort_core.stages import Stage
-from fedcohort_core.study import Study
-from fedcohort_strategies.intercepts import Intercepts
-from fedcohort_strategies.method import Run, Trainer, fit_alone
-from fedcohort_strategies.quantiles import Quantiles
-from fedcohort_strategies.screening import Screening
-from fedcohort_strategies.selection import Ballot, Selection
-from fedcohort_strategies.standardise import Moments, Standardise
+from fedcohort_core.protocol import stages
+from fedcohort_core.protocol.method import Run, Trainer, fit_alone
+from fedcohort_core.protocol.stages import Stage
+from fedcohort_core.site.site import Site
+from fedcohort_core.study.encoding import Scaling
+from fedcohort_core.study.study import Study
+from fedcohort_strategies.dense.intercepts import Intercepts
+from fedcohort_strategies.prepare.quantiles import Quantiles
+from fedcohort_strategies.prepare.standardise import Moments, Standardise
+from fedcohort_strategies.selection.screening import Screening
+from fedcohort_strategies.selection.selection import Ballot, Selection
 
 
 def trainer(study: Study, stage: Stage) -> Trainer[Any]:
     """The trainer that the module of the strategy's name defines."""
-    package = f"{__package__}.private" if study.privacy else __package__
+    homes = {"newton": "regression", "fedma": "models.mlp"}
+    home = homes.get(study.models[stage.model].strategy, "averaging")
+    package = f"{__package__}.{'designs.private.training' if study.privacy else home}"
     module = import_module(f"{package}.{study.models[stage.model].strategy}")
     own = (kind for _, kind in getmembers(module, isclass) if kind.__module__ == module.__name__)
     (strategy,) = (kind for kind in own if issubclass(kind, Trainer))

@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 import safetensors.numpy
 import tomli_w
+from fedcohort_core.vertical.encoder import Encoder
 from seeded_encoder import seeded_weights
 
 import fedcohort
@@ -24,7 +25,6 @@ from deployment import Deployment
 from fedcohort import examples
 from fedcohort.examples import synthetic_scans
 from fedcohort_core.study import Study
-from fedcohort_core.vertical.encoder import Encoder
 from processes import until
 
 

@@ -10,15 +10,15 @@ import pyarrow.compute as pc
 
 from fedcohort_client.cohort import diagnoses, events, features, rules, shortfalls
 from fedcohort_client.cohort.database import Database
-from fedcohort_client.cohort.folder import Folder
 from fedcohort_client.cohort.lab_results import Units
-from fedcohort_client.cohort.records import Records
+from fedcohort_client.cohort.reading.folder import Folder
+from fedcohort_client.cohort.reading.records import Records
 from fedcohort_client.cohort.scratch import scratch_folder
 from fedcohort_client.tables.mapping import NO_MAPPING, SiteMapping
 from fedcohort_core.arrays import Array
 from fedcohort_core.cohort.definition import UNMAPPED, Cohort
 from fedcohort_core.errors import InputError
-from fedcohort_core.site import MIN_CELL
+from fedcohort_core.site.site import MIN_CELL
 
 _SETTINGS = {
     # A hospital's software calls nobody but its coordinator.
@@ -53,7 +53,7 @@ def build(
     """source: a folder, or a postgresql:// address. What exceeds memory goes to disk."""
     with scratch_folder() as scratch:
         if isinstance(source, str):
-            from fedcohort_client.cohort import postgres
+            from fedcohort_client.cohort.reading import postgres
 
             source = postgres.export(source, scratch / "database")
             mapping = mapping.model_copy(update={"encoding": "utf-8", "decimal": None})

@@ -8,11 +8,11 @@ import pyarrow.compute as pc
 
 from fedcohort_client.cohort import sql, units
 from fedcohort_client.cohort.database import Database
-from fedcohort_client.cohort.raw_tables import Source
+from fedcohort_client.cohort.reading.raw_tables import Source
 from fedcohort_client.tables import numbers
 from fedcohort_client.tables.mapping import SiteMapping
-from fedcohort_core.dictionary import spelling
 from fedcohort_core.errors import InputError
+from fedcohort_core.study.dictionary import spelling
 
 _NUMBER_COLUMNS = {"value", "valuenum", "value_as_number"}
 # A spreadsheet shows the code 4548-4 as Apr-48, or as the first of April 4548.

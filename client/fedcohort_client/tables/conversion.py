@@ -13,11 +13,11 @@ import pyarrow.compute as pc
 from fedcohort_client.tables import identifiers, numbers
 from fedcohort_client.tables.table import Table
 from fedcohort_core.arrays import Array
-from fedcohort_core.dictionary import Category, Number, label, spelling
 from fedcohort_core.errors import InputError
-from fedcohort_core.rows import Rows
-from fedcohort_core.secure_sum import MAX_SITES
-from fedcohort_core.study import Study
+from fedcohort_core.protocol.secure_sum import MAX_SITES
+from fedcohort_core.site.rows import Rows
+from fedcohort_core.study.dictionary import Category, Number, label, spelling
+from fedcohort_core.study.study import Study
 
 _MISSING, _UNKNOWN = -1, -2
 _SHOWN = 5

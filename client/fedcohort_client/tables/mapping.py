@@ -13,9 +13,9 @@ import pyarrow.compute as pc
 from pydantic import Field, field_validator, model_validator
 
 from fedcohort_client.tables import identifiers
-from fedcohort_core.dictionary import Value
 from fedcohort_core.errors import InputError
 from fedcohort_core.settings import Settings, plain
+from fedcohort_core.study.dictionary import Value
 
 FILE = "mapping.toml"
 

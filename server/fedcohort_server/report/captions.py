@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from fedcohort_core.study import Study
-from fedcohort_server.report.wording import Results, listed
+from fedcohort_core.results.wording import Results, listed
+from fedcohort_core.study.study import Study
 
 
 def run(results: Results, folder: str | None) -> str:

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
-from fedcohort_core.dictionary import Number
-from fedcohort_core.study import Study
-from fedcohort_server.report import names
+from fedcohort_core.results import names
+from fedcohort_core.results.wording import listed
+from fedcohort_core.study.dictionary import Number
+from fedcohort_core.study.study import Study
 from fedcohort_server.report.tables import Table
-from fedcohort_server.report.wording import listed
 
 HARRELL = (
     "Splines are restricted cubic, on Harrell's basis as in R's rms. With knots t[1] to t[k], "

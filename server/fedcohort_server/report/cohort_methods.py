@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 
 from fedcohort_core.cohort.definition import AgeRule, Cohort, CountRule, Criterion
-from fedcohort_core.study import Study
-from fedcohort_server.report.wording import Results, listed, plural
+from fedcohort_core.results.wording import Results, listed, plural
+from fedcohort_core.study.study import Study
 
 _MOMENTS = {"first_encounter": "the first encounter", "entry": "entry", "index": "the index"}
 

@@ -8,7 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
-from fedcohort_core.drawing import (
+from fedcohort_core.results import names
+from fedcohort_core.results.drawing import (
     ARM_COLOURS,
     COLOURS,
     GREY,
@@ -18,11 +19,10 @@ from fedcohort_core.drawing import (
     rows_figure,
     short_labels,
 )
-from fedcohort_core.metrics import METRICS
-from fedcohort_core.study import Study
-from fedcohort_server.report import names
+from fedcohort_core.results.wording import Results, arm_name, count, plural, size
+from fedcohort_core.study.study import Study
 from fedcohort_server.report.tables import local_epochs
-from fedcohort_server.report.wording import Results, arm_name, count, plural, size
+from fedcohort_strategies.outcomes.classes.metrics import METRICS
 
 MOST_TERMS = 40
 

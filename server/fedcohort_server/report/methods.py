@@ -1,9 +1,10 @@
 """A methods section, ready to paste."""
 
-from fedcohort_core.dictionary import Category, Number, label
-from fedcohort_core.study import Study
-from fedcohort_server.report import captions, cohort_methods, model_methods, names
-from fedcohort_server.report.wording import Results, listed, plural, size, training_size
+from fedcohort_core.results import names
+from fedcohort_core.results.wording import Results, listed, plural, size, training_size
+from fedcohort_core.study.dictionary import Category, Number, label
+from fedcohort_core.study.study import Study
+from fedcohort_server.report import captions, cohort_methods, model_methods
 
 
 def paragraphs(study: Study, results: Results) -> list[str]:

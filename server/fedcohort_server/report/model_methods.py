@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from fedcohort_core import stages
-from fedcohort_core.model_settings import Logistic
-from fedcohort_core.study import Study
-from fedcohort_server.report.wording import Results, listed, plural
+from fedcohort_core.protocol import stages
+from fedcohort_core.results.wording import Results, listed, plural
+from fedcohort_core.study.study import Study
+from fedcohort_strategies.dense.settings import Logistic
 
 _STANDARD_ERRORS = {
     "model": "Its standard errors came from the inverse of the information matrix.",

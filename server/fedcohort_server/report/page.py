@@ -4,9 +4,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from fedcohort_core.study import Study
-from fedcohort_core.vertical.study import VerticalStudy
-from fedcohort_server import totals
+from fedcohort_core.study.study import Study
 from fedcohort_server.report import (
     captions,
     coefficients,
@@ -16,9 +14,11 @@ from fedcohort_server.report import (
     table_one,
     tables,
     tripod,
-    vertical,
 )
 from fedcohort_server.report.tables import Table
+from fedcohort_strategies.designs.vertical import report
+from fedcohort_strategies.designs.vertical.study import VerticalStudy
+from fedcohort_strategies.prepare import totals
 
 
 def render(study: Study, results: dict[str, Any], folder: str | None = None) -> dict[str, str]:
@@ -62,12 +62,12 @@ def render(study: Study, results: dict[str, Any], folder: str | None = None) -> 
 
 def _words(study: Study, results: dict[str, Any]) -> dict[str, Any]:
     if isinstance(study, VerticalStudy):
-        statements = vertical.statements(study, results)
+        statements = report.statements(study, results)
         return {
             "body": "vertical.html",
-            "vertical": vertical,
-            "answer": vertical.answer(study, results),
-            "concerns": vertical.concerns(study, results),
+            "vertical": report,
+            "answer": report.answer(study, results),
+            "concerns": report.concerns(study, results),
             "methods": [" ".join(statements.values())],
             "checklist": tripod.checklist(study, results, statements),
         }

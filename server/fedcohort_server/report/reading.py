@@ -3,10 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from fedcohort_core.model_settings import Logistic
-from fedcohort_core.study import Study
-from fedcohort_server.report import names
-from fedcohort_server.report.wording import (
+from fedcohort_core.results import names
+from fedcohort_core.results.wording import (
     Results,
     estimate,
     listed,
@@ -15,6 +13,8 @@ from fedcohort_server.report.wording import (
     size,
     training_size,
 )
+from fedcohort_core.study.study import Study
+from fedcohort_strategies.dense.settings import Logistic
 
 _EVENTS_A_TERM = 10
 TEST_EVENTS = 100

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from fedcohort_core.study import Study
-from fedcohort_server.report import names
+from fedcohort_core.results import names
+from fedcohort_core.results.wording import WITHHELD, Results, count, number
+from fedcohort_core.study.study import Study
 from fedcohort_server.report.tables import Table
-from fedcohort_server.report.wording import WITHHELD, Results, count, number
 
 
 def table(study: Study, results: Results) -> Table:

@@ -8,17 +8,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from fedcohort_core.metrics import METRICS
+from fedcohort_core.results import names
+from fedcohort_core.results.wording import WITHHELD, Results, arm_name, count, estimate
 from fedcohort_core.spreadsheets import FIGURES, FORMULA
-from fedcohort_core.study import Study
-from fedcohort_server.report import names
-from fedcohort_server.report.wording import (
-    WITHHELD,
-    Results,
-    arm_name,
-    count,
-    estimate,
-)
+from fedcohort_core.study.study import Study
+from fedcohort_strategies.outcomes.classes.metrics import METRICS
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,10 @@
 """The TRIPOD+AI checklist (Collins et al., BMJ 2024;385:e078378), by its item numbers."""
 
-from fedcohort_core.study import Study
-from fedcohort_server.report import cohort_methods, methods, model_methods, names
+from fedcohort_core.results import names
+from fedcohort_core.results.wording import Results, listed, plural, size, training_size
+from fedcohort_core.study.study import Study
+from fedcohort_server.report import cohort_methods, methods, model_methods
 from fedcohort_server.report.tables import Table
-from fedcohort_server.report.wording import Results, listed, plural, size, training_size
 
 _YOURS = "For the authors"
 _EXTERNAL = {"4": "External validation.", "12b": "", "13": "", "16": "", "21": "See Patients."}

@@ -1,0 +1,1 @@
+"""What a site keeps between messages and between runs."""

@@ -1,0 +1,1 @@
+"""A hospital as a party to a vertical study."""

@@ -1,0 +1,57 @@
+"""What a vertical run leaves a party: its shares, its PCA plot, and the holder's exact results."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from fedcohort_client.hospital import log
+from fedcohort_client.own_results import FORMAT
+from fedcohort_client.table_output import risk_table, write_table
+from fedcohort_client.vertical import biplot
+from fedcohort_core import files
+from fedcohort_strategies.designs.vertical import parts
+from fedcohort_strategies.designs.vertical.assessment import Tested
+from fedcohort_strategies.designs.vertical.party import Party
+from fedcohort_strategies.outcomes.classes import metrics
+from fedcohort_strategies.outcomes.classes.metrics import BY_CLASS, METRICS
+
+RISKS = "risks.csv"
+
+
+def write(party: Party, folder: Path) -> None:
+    study, holds = party.study, party.name == party.study.holder
+    if study.predicts:
+        if holds:
+            identifiers = pa.array(party.rows.identifiers, pa.string())
+            write_table(
+                folder / RISKS, risk_table(study, identifiers, party.memory["risks"]["risks"])
+            )
+            log.info("The risks are in %s.", folder / RISKS)
+        return
+    for name in study.models:
+        parts.share(party, name).save(folder / "models" / name)
+    if svg := biplot.of_party(party):
+        files.write(folder / "pca.svg", svg)
+    results = {
+        "format": FORMAT,
+        "study": study.name,
+        "site": party.name,
+        "rows": int(np.sum(party.memory["common"]["key"] >= 0)),
+        "models": {name: _model(party, name) for name in study.models if holds},
+    }
+    files.write_json(folder / "results.json", results)
+    log.info("The study has ended. This party's results and its shares are in %s.", folder)
+
+
+def _model(party: Party, name: str) -> dict[str, Any]:
+    arms = {arm: Tested(party, name, arm, party.rows.outcome) for arm in ("federated", "local")}
+    by_class = zip(party.study.outcome.groups, arms["federated"].by_class(exact=True), strict=True)
+    return {
+        "metrics": {
+            a: metrics.estimates(METRICS, t.summary(METRICS, t.tallies)) for a, t in arms.items()
+        },
+        "confusion": arms["federated"].confusion[0].tolist(),
+        "classes": {own: metrics.estimates(BY_CLASS, summary) for own, summary in by_class},
+    }

@@ -1,1 +1,0 @@
-"""Patient-level differential privacy: the budget, the randomness and the clipped learner."""

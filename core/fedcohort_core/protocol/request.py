@@ -1,0 +1,60 @@
+"""Every question that a coordinator can put to a site, and the shape of its answer."""
+
+from functools import cache
+from typing import ClassVar, Literal
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field
+
+from fedcohort_core.arrays import Shapes
+from fedcohort_core.protocol.secure_sum import WIDE, Words
+from fedcohort_core.protocol.stages import Stage
+from fedcohort_core.study.study import Study
+
+
+class Request(BaseModel):
+    """One exchange. Fields are small settings or arrays; a site takes all else from its study.
+
+    release: "sum" replies are masked, so only their total can be read. "each" replies are in the
+        clear, after the site's disclosure rules. "relay" replies are sealed for the other party.
+    sends: what the reply holds, in a data steward's words.
+    counts: the arrays of a clear reply that are parts of a breakdown, and so are rounded.
+    times: how often a stage may ask it, unless the plan takes that from the study.
+    noised_in_steps: in a private study, whether the learner adds the noise, not the exit gate.
+    words: the form of a masked reply.
+    """
+
+    model_config = ConfigDict(arbitrary_types_allowed=True, extra="forbid", frozen=True)
+
+    release: ClassVar[Literal["sum", "each", "relay"]] = "sum"
+    sends: ClassVar[str]
+    counts: ClassVar[tuple[str, ...]] = ()
+    times: ClassVar[int] = 1
+    noised_in_steps: ClassVar[bool] = False
+    words: ClassVar[Words] = WIDE
+
+    stage: str
+    round: int = Field(0, ge=0)
+
+    @classmethod
+    def reply_shape(cls, study: Study, stage: Stage) -> Shapes:
+        raise NotImplementedError
+
+    @classmethod
+    def sensitivity(cls, study: Study) -> float | None:
+        """How far one patient can move the reply; None if it has no private form."""
+        return None
+
+    @property
+    def exchange(self) -> tuple[str, str, int]:
+        """What tells it from every other request of a run."""
+        return self.stage, type(self).__name__, self.round
+
+    def share(self, place: int) -> float:
+        """What the site in that place multiplies its reply by, once the noise is in it."""
+        return 1.0
+
+    @classmethod
+    @cache
+    def array_fields(cls) -> frozenset[str]:
+        return frozenset(n for n, f in cls.model_fields.items() if f.annotation is np.ndarray)

@@ -1,0 +1,1 @@
+"""A run's results, and the parts from which its report is built."""

@@ -1,0 +1,91 @@
+"""Cryptographic random numbers: AES-CTR under a key that only the site can derive."""
+
+import hashlib
+import hmac
+import math
+from collections import Counter
+
+import numpy as np
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from scipy.special import ndtri, ndtri_exp
+
+from fedcohort_core.arrays import Array
+from fedcohort_core.site.rows import Rows
+
+# Within this distance of 0 or 1, a uniform number has too few digits left for a normal's tail.
+_TAIL = 2.0**-20
+
+
+class Randomness:
+    """The same numbers for the same secret and labels, and unrelated ones otherwise."""
+
+    def __init__(self, secret: bytes, *labels: object) -> None:
+        key = _key(secret, labels)
+        self._stream = Cipher(key, modes.CTR(bytes(16))).encryptor()
+        # The tails draw from the other half of the counter's range, so they move no other number.
+        self._tail_stream = Cipher(key, modes.CTR(b"\x80" + bytes(15))).encryptor()
+
+    def uniform(self, count: int) -> Array:
+        return _uniform(self._stream.update(bytes(8 * count)))
+
+    def normal(self, shape: tuple[int, ...]) -> Array:
+        """Standard normal numbers with no largest value, which a small delta depends on."""
+        uniform = self.uniform(math.prod(shape))
+        normal = np.asarray(ndtri(uniform))
+        for at in np.flatnonzero((uniform < _TAIL) | (uniform > 1 - _TAIL)):
+            normal[at] = math.copysign(self._tail(), normal[at])
+        return normal.reshape(shape)
+
+    def words(self, count: int) -> Array:
+        return np.frombuffer(self._stream.update(bytes(8 * count)), "<u8")
+
+    def poisson_sample(self, size: int, rate: float) -> Array:
+        """The numbers below `size`, each taken independently with probability `rate`."""
+        if rate >= 1:
+            return np.arange(size)
+        found = np.array([-1])
+        while found[-1] < size:
+            gaps = np.log(self.uniform(int(size * rate * 1.1) + 16)) // math.log1p(-rate)
+            found = np.append(found, found[-1] + np.cumsum(gaps.astype(np.int64) + 1))
+        return found[1 : found.searchsorted(size)]
+
+    def _tail(self) -> float:
+        """The size of a normal number, given that the chance of a larger one is below `_TAIL`.
+
+        That chance is then uniform below `_TAIL`, so it is drawn afresh at that scale, and again
+        at the next scale for as long as it falls in the tail.
+        """
+        scales = 1
+        while (uniform := _uniform(self._tail_stream.update(bytes(8)))[0]) < _TAIL:
+            scales += 1
+        return -float(ndtri_exp(scales * math.log(_TAIL) + math.log(uniform)))
+
+
+def lots(rows: Rows, secret: bytes, replicates: int, *labels: object) -> Array:
+    """[replicate, row] in (0, 1): a keyed hash of each patient, which no other patient can move."""
+    blocks = np.zeros((len(rows), 2), "<u8")
+    blocks[:, 0] = rows.identity if rows.identity.size else _contents(rows)
+    # One AES block for each patient and replicate: a pseudorandom function, not an encryption.
+    cipher, found = Cipher(_key(secret, labels), modes.ECB()).encryptor(), []
+    for replicate in range(replicates):
+        blocks[:, 1] = replicate
+        found.append(_uniform(cipher.update(blocks.tobytes()))[::2])
+    return np.array(found)
+
+
+def _contents(rows: Rows) -> Array:
+    """With no identifier, a patient is a row's values and how many equal rows came before it."""
+    seen: Counter[bytes] = Counter()
+    digests = []
+    for row in np.column_stack([rows.values, rows.outcome]):
+        seen[content := row.tobytes()] += 1
+        digests.append(hashlib.blake2b(content + seen[content].to_bytes(8), digest_size=8).digest())
+    return np.frombuffer(b"".join(digests), "<u8")
+
+
+def _key(secret: bytes, labels: tuple[object, ...]) -> algorithms.AES:
+    return algorithms.AES(hmac.digest(secret, repr(("private", *labels)).encode(), "sha256"))
+
+
+def _uniform(data: bytes) -> Array:
+    return np.asarray(((np.frombuffer(data, "<u8") >> 12) + 0.5) * 2.0**-52)

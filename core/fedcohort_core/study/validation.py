@@ -1,0 +1,105 @@
+"""The [validation] and [report] tables of a study."""
+
+import math
+from typing import Annotated, Literal, NamedTuple, Self
+
+from pydantic import Field, model_validator
+
+from fedcohort_core.settings import Settings
+from fedcohort_core.study.dictionary import Category, Cuts, Features, Value, bands, label
+
+MAX_REPEATS = 2_000
+
+
+class Split(Settings):
+    column: str = Field(min_length=1, description="The column that marks the test rows.")
+    test: list[Value] = Field(min_length=1, description="Its values for a test row.")
+
+
+class Bands(Settings):
+    feature: str = Field(description="A number.")
+    cuts: Cuts = Field(description="Each belongs to the band above it.")
+
+
+class Validation(Settings):
+    test_fraction: float = Field(
+        0.3, gt=0, lt=1, description="Of each site's patients, stratified by outcome."
+    )
+    split: Split | None = Field(
+        None, description="A fixed split instead. The saved model sees no test row."
+    )
+    repeats: int = Field(
+        20,
+        ge=1,
+        le=MAX_REPEATS,
+        description="Random splits. The saved model is refitted on all rows.",
+    )
+    seed: int = Field(0, ge=0, description="Of splits, batches and first weights.")
+    compare: list[Literal["local", "pooled"]] = Field(
+        ["local", "pooled"],
+        description="Baselines on the same splits. Pooled exists only in simulation.",
+    )
+    leave_one_site_out: bool = Field(
+        False, description="Adds the arm left_out, if each site's policy allows it."
+    )
+    subgroups: list[str | Bands] = Field(
+        [], description="Categories by name, and numbers by their cuts."
+    )
+    threshold: Annotated[float, Field(gt=0, le=0.99)] | Literal["prevalence"] = Field(
+        "prevalence",
+        description="The risk from which a patient is flagged. Accuracy always uses 0.5.",
+    )
+
+    @model_validator(mode="after")
+    def _one_way_to_split(self) -> Self:
+        given = self.model_fields_set
+        if self.split and ("test_fraction" in given or ("repeats" in given and self.repeats > 1)):
+            raise ValueError("split fixes the test rows, so remove test_fraction and repeats.")
+        return self
+
+
+class Report(Settings):
+    table_one: bool = Field(True, description="False asks no site for its counts and quartiles.")
+    target_accuracy: float | None = Field(
+        None,
+        gt=0,
+        lt=1,
+        description="To count rounds to; by default 0.01 below the best model's last.",
+    )
+
+
+class Subgroup(NamedTuple):
+    """The rows whose feature, by its position, is at least `low` and below `high`.
+
+    partition: the position of the study's entry that it comes from, with its fellow subgroups.
+    """
+
+    name: str
+    feature: int
+    low: float
+    high: float
+    partition: int
+
+
+def subgroups_of(validation: Validation, features: Features) -> list[Subgroup]:
+    found = []
+    for partition, entry in enumerate(validation.subgroups):
+        name = entry if isinstance(entry, str) else entry.feature
+        if (feature := features.get(name)) is None:
+            raise ValueError(f'the subgroup "{name}" is not a feature.')
+        if isinstance(feature, Category) and isinstance(entry, str):
+            names, cuts = list(map(label, feature.levels)), range(1, len(feature.levels))
+            edges = [-math.inf, *cuts, math.inf]
+        elif isinstance(feature, Category) or isinstance(entry, str):
+            raise ValueError(
+                f"write a category's subgroups as \"{name}\", and a number's as "
+                f'{{ feature = "{name}", cuts = [...] }}.'
+            )
+        else:
+            names, edges = bands(entry.cuts), [-math.inf, *entry.cuts, math.inf]
+        index = list(features).index(name)
+        found += [
+            Subgroup(f"{name}={n}", index, edges[at], edges[at + 1], partition)
+            for at, n in enumerate(names)
+        ]
+    return found

@@ -1,1 +1,0 @@
-"""Vertical studies: two parties hold different columns of the same patients."""

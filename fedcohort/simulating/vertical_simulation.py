@@ -1,0 +1,46 @@
+"""A vertical study on this machine, with the arms that only a simulation can have."""
+
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+from threadpoolctl import threadpool_limits
+
+from fedcohort.simulating.simulated_sites import secret_of
+from fedcohort_core.arrays import Array
+from fedcohort_strategies.designs.vertical import parts
+from fedcohort_strategies.designs.vertical.assessment import Tested
+from fedcohort_strategies.designs.vertical.party import Party, PartyRows
+from fedcohort_strategies.designs.vertical.study import VerticalStudy
+from fedcohort_strategies.designs.vertical.training import holder
+
+type Arms = dict[str, dict[str, tuple[Array, Array, Array]]]
+HOMES = "parties"
+
+
+def clear_arms(study: VerticalStudy, rows: Mapping[str, PartyRows]) -> Arms:
+    """By model and arm, the summary, and the cuts and bins of the curves."""
+    first, second = (
+        Party(study, n, rows[n], secret_of(study, n)) for n in (study.holder, study.partner)
+    )
+    found: Arms = {name: {} for name in study.models}
+    for arm in ("pooled", "partner"):
+        with threadpool_limits(1):
+            trained = parts.in_the_clear(first, second, arm)
+        for name, arms in found.items():
+            tested = Tested(trained, name, arm, holder.randomised(trained))
+            if tested.fewest >= trained.min_cell:
+                arms[arm] = tested.outgoing(), *tested.risk_bins()
+    return found
+
+
+def gather(study: VerticalStudy, homes: Path, out: Path) -> None:
+    """Move into a run's folder what each party would keep at home."""
+    for party in study.parties:
+        (own,) = (homes / party / "results").iterdir()
+        for name in study.models:
+            shutil.copytree(
+                own / "models" / name, out / "models" / name / party, dirs_exist_ok=True
+            )
+        ignore = shutil.ignore_patterns("models")
+        shutil.copytree(own, out / HOMES / party, ignore=ignore, dirs_exist_ok=True)

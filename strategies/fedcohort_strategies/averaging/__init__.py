@@ -1,0 +1,1 @@
+"""The strategies that train at each site and average the results."""

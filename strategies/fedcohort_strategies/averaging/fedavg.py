@@ -1,0 +1,7 @@
+"""Federated averaging (McMahan et al., 2017): w <- sum over sites of (n_k / N) w_k."""
+
+from fedcohort_strategies.averaging.averaging import Averaging
+
+
+class FedAvg(Averaging):
+    """The plain case of `Averaging`."""

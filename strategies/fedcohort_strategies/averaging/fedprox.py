@@ -1,0 +1,15 @@
+"""FedProx (Li et al., 2020): each site minimises its loss + mu/2 |w - w_shared|^2."""
+
+from collections.abc import Sequence
+
+from fedcohort_core.arrays import Arrays
+from fedcohort_core.site.site import Site
+from fedcohort_strategies.averaging.averaging import Averaging
+from fedcohort_strategies.dense.steps import Member, Tilt
+from fedcohort_strategies.regression.requests import Update
+
+
+class FedProx(Averaging):
+    def local(self, request: Update, site: Site, members: Sequence[Member]) -> Arrays:
+        tilt = Tilt(pull=self.model.mu, push=-self.model.mu * request.weights)
+        return {"weights": self.trained(request, site, members, tilt)}

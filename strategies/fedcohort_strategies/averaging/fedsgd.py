@@ -1,0 +1,19 @@
+"""FedSGD (McMahan et al., 2017): each round is one gradient step on all of every site's rows."""
+
+import sys
+from dataclasses import replace
+
+from fedcohort_strategies.averaging.averaging import Averaging
+from fedcohort_strategies.dense.steps import Steps
+
+# With no noise from batches, a step can be longer.
+_LEARNING_RATE = 0.5
+
+
+class FedSgd(Averaging):
+    patient_rounds = 40
+    rarity_power = 0.85
+
+    def steps(self) -> Steps:
+        rate = self.model.learning_rate or _LEARNING_RATE
+        return replace(super().steps(), batch_size=sys.maxsize, learning_rate=rate)

@@ -1,0 +1,37 @@
+"""SCAFFOLD (Karimireddy et al., 2020): local steps follow g - c_k + c, which cancels their drift.
+
+This is the paper's option I: c_k is the site's gradient at the last round's shared weights, and c
+is their mean. A site can work c_k out again from those weights, so it has nothing to remember.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from fedcohort_core.arrays import Arrays
+from fedcohort_core.site.site import Site
+from fedcohort_strategies.averaging.averaging import Averages, Averaging
+from fedcohort_strategies.dense.steps import Member, Tilt
+from fedcohort_strategies.regression.requests import Update
+
+
+class Scaffold(Averaging):
+    """The state's memory, which the sites are sent, is [last weights or c, member, parameter]."""
+
+    sends_memory = True
+
+    def update(self, state: Averages, means: Arrays) -> Averages:
+        memory = np.stack([state.weights, means["gradient"]]).astype(np.float32)
+        return replace(state, weights=means["weights"], memory=memory)
+
+    def local(self, request: Update, site: Site, members: Sequence[Member]) -> Arrays:
+        learner, tilt = site.learner(self.stage.model), Tilt()
+        if request.memory.size:
+            last, control = request.memory
+            key = self.stage, request.round - 1
+            own = site.cached("control", key, lambda: learner.gradient(last, members))
+            tilt = Tilt(push=control - own)
+        key = self.stage, request.round
+        gradient = site.cached("control", key, lambda: learner.gradient(request.weights, members))
+        return {"weights": self.trained(request, site, members, tilt), "gradient": gradient}

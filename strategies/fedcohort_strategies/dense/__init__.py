@@ -1,0 +1,1 @@
+"""What logistic regression and the perceptron share: layers of weights, and their training."""

@@ -1,0 +1,43 @@
+"""Balancing the classes for training, and taking it out of the risks again.
+
+Every site uses the federation's class ratios. Multiplying a class's rows by r multiplies its odds
+by r, so subtracting log r from its logit restores calibration (King and Zeng, 2001).
+"""
+
+import numpy as np
+
+from fedcohort_core.arrays import Array
+from fedcohort_strategies.dense.network import Network
+from fedcohort_strategies.dense.settings import Model
+
+
+def ratios(model: Model, classes: Array) -> Array:
+    """classes: [replicate, class] training rows. Returns how often each class's rows count."""
+    counts = np.maximum(classes, 1)
+    if model.balance == "none":
+        return np.ones(classes.shape)
+    if model.balance == "weights":
+        weights = np.array(model.class_weights) if model.class_weights else 1 / counts
+        mean = (weights * counts).sum(axis=1, keepdims=True) / counts.sum(axis=1, keepdims=True)
+        return np.asarray(weights / mean)
+    if model.balance == "oversample":
+        return np.asarray(counts.max(axis=1, keepdims=True) / counts)
+    smallest = np.where(classes > 0, counts, counts.max()).min(axis=1, keepdims=True)
+    return np.asarray(np.minimum(smallest / counts, 1))
+
+
+def copies(outcome: Array, ratio: Array, generator: np.random.Generator) -> Array:
+    """[row]: whole numbers of copies that give each class its ratio, as evenly as can be."""
+    counts = np.floor(ratio)[outcome]
+    for index, fraction in enumerate(ratio % 1):
+        rows = generator.permutation(np.flatnonzero(outcome == index))
+        counts[rows[: int(len(rows) * fraction + generator.random())]] += 1
+    return np.asarray(counts)
+
+
+def corrected(network: Network, weights: Array, ratio: Array) -> Array:
+    """weights: [replicate, parameter], as trained. ratio: [replicate, class]."""
+    shift = np.log(ratio)
+    return network.shifted(
+        weights, -shift if network.widths[-1] > 1 else shift[:, :1] - shift[:, 1:]
+    )

@@ -1,0 +1,62 @@
+"""What a strategy tells a learner. It needs no torch, so the coordinator can import it."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fedcohort_core.arrays import Array
+from fedcohort_strategies.dense.settings import Model
+
+_LEARNING_RATES = {"sgd": 0.15, "adam": 0.001}
+
+
+class Member(NamedTuple):
+    """One model of a stack: a replicate's training rows, less one fold unless `without` is 0."""
+
+    replicate: int
+    without: int = 0
+
+
+class Tilt(NamedTuple):
+    """A change to every step's gradient: + pull * w + push; and none for the first `frozen`.
+
+    push: [member, parameter]
+    """
+
+    pull: float = 0.0
+    push: Array | None = None
+    frozen: int = 0
+
+
+@dataclass(frozen=True)
+class Steps:
+    """How to train locally. With N the federation's training rows:
+
+    batch_size: None makes an epoch `usual_steps` at every site.
+    l2: None is 0.4 sqrt(N): a sparsity penalty must grow at that rate to hold off noise.
+    balanced: whether the model's `balance` applies.
+    """
+
+    epochs: int
+    batch_size: int | None
+    optimizer: str
+    learning_rate: float
+    l2: float | None
+    balanced: bool = True
+
+    @classmethod
+    def of(cls, model: Model, *, penalised: bool = False) -> Steps:
+        """penalised: whether an `l2` that the model doesn't set is the usual one, or 0."""
+        rate = model.learning_rate or _LEARNING_RATES[model.optimizer]
+        l2 = model.l2 if penalised else model.l2 or 0
+        return cls(model.local_epochs, model.batch_size, model.optimizer, rate, l2)
+
+    def decay(self, rows: Array) -> Array:
+        """The penalty on a mean loss, for each N in `rows`."""
+        return np.asarray((0.4 * np.sqrt(rows) if self.l2 is None else self.l2) / rows)
+
+
+def usual_steps(rows: Array) -> Array:
+    """An epoch's steps, by the federation's rows. Few, or small sites that differ drift apart."""
+    return np.asarray(np.ceil(2 + np.sqrt(rows) / 5))

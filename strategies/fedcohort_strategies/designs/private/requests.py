@@ -1,0 +1,144 @@
+"""The requests of a private study. In each reply a patient counts once, however many rows."""
+
+import math
+
+import numpy as np
+from pydantic import Field
+
+from fedcohort_core.arrays import Shapes
+from fedcohort_core.protocol.request import Request
+from fedcohort_core.protocol.stages import Stage
+from fedcohort_core.study.study import Study
+from fedcohort_strategies.prepare.requests.description import table_shape
+
+NUMBER_BINS = 12
+RISK_BINS = 24
+
+
+class Bounded(Request):
+    """A reply that one patient can move by no more than 1, in Euclidean length."""
+
+    @classmethod
+    def sensitivity(cls, study: Study) -> float:
+        return 1.0
+
+
+class NoisyCounts(Bounded):
+    release = "each"
+    sends = "the numbers of training and test patients in each class, with noise"
+
+    @classmethod
+    def reply_shape(cls, study: Study, stage: Stage) -> Shapes:
+        return {"patients": (len(stage.replicates), 2, len(study.outcome.groups))}
+
+
+class Sizes(Request):
+    """patients: [site, replicate, training or test, class], as the sites released them."""
+
+    sends = "an empty receipt for the sites' noisy sizes"
+    patients: np.ndarray
+
+    @classmethod
+    def reply_shape(cls, study: Study, stage: Stage) -> Shapes:
+        return {}
+
+
+class NoisyTable(Request):
+    release = "each"
+    sends = "counts of each level, of missing values and in bands of each number, with noise"
+
+    @classmethod
+    def reply_shape(cls, study: Study, stage: Stage) -> Shapes:
+        cells, numbers = table_shape(study)
+        return {
+            "levels": (cells,),
+            "missing": (len(study.features),),
+            "bins": (numbers, NUMBER_BINS),
+        }
+
+    @classmethod
+    def sensitivity(cls, study: Study) -> float:
+        return math.sqrt(len(study.features) + 1)
+
+
+class Weighted(Bounded):
+    """shares: [site], by which each site multiplies its noisy reply."""
+
+    shares: np.ndarray
+
+    def share(self, place: int) -> float:
+        return float(self.shares[place])
+
+
+class NoisyMoments(Weighted):
+    """mean, factor: [replicate, term], as known so far."""
+
+    times = 2
+    sends = "each term's clipped sum, and sum of distances from its centre, with noise"
+    mean: np.ndarray
+    factor: np.ndarray
+
+    @classmethod
+    def reply_shape(cls, study: Study, stage: Stage) -> Shapes:
+        shape = len(stage.replicates), len(study.encoding.terms)
+        return {"sums": shape, "distances": shape}
+
+
+class Settle(Request):
+    sends = "an empty receipt for the final centres and scales"
+    mean: np.ndarray
+    factor: np.ndarray
+
+    @classmethod
+    def reply_shape(cls, study: Study, stage: Stage) -> Shapes:
+        return {}
+
+
+class _Training(Weighted):
+    """weights: [replicate, parameter]. The reply is in units of `clip`, as is its noise."""
+
+    weights: np.ndarray
+    clip: float = Field(gt=1e-6, lt=1e6)
+
+    @classmethod
+    def reply_shape(cls, study: Study, stage: Stage) -> Shapes:
+        return {"change": (len(stage.replicates), study.network(stage.model).size)}
+
+
+class NoisyGradient(_Training):
+    sends = "the sum of the patients' clipped gradients, with noise"
+
+
+class NoisyUpdate(_Training):
+    sends = "the change in the weights from local training, clipped, with noise"
+
+    @classmethod
+    def sensitivity(cls, study: Study) -> float:
+        """One patient can turn the whole change around."""
+        return 2.0
+
+
+class NoisySteps(_Training):
+    sends = "the change in the weights from local steps on clipped, noisy gradients"
+    noised_in_steps = True
+
+
+class SharedHistogram(Request):
+    """edges: [replicate, output, bin - 1] log-odds, padded with infinity."""
+
+    sends = "test patients by class and band of risk, with noise"
+    edges: np.ndarray
+
+    @classmethod
+    def reply_shape(cls, study: Study, stage: Stage) -> Shapes:
+        return {"patients": (len(stage.replicates), study.outcome.outputs, 2, RISK_BINS + 2)}
+
+    @classmethod
+    def sensitivity(cls, study: Study) -> float:
+        return math.sqrt(study.outcome.outputs)
+
+
+class NoisyHistogram(SharedHistogram):
+    """With the site's whole noise it needs no mask, and so gives results by site as well."""
+
+    release = "each"

@@ -1,0 +1,39 @@
+"""FedAvg in a private study: sites take DP-SGD steps (Abadi et al., 2016), then average."""
+
+from fedcohort_core.arrays import Array, Arrays
+from fedcohort_core.protocol.request import Request
+from fedcohort_core.site.site import Site
+from fedcohort_strategies.dense.steps import Steps
+from fedcohort_strategies.designs.private.requests import NoisySteps
+from fedcohort_strategies.designs.private.training.trainer import Descent, PrivateTrainer
+
+
+class DpSgd(PrivateTrainer):
+    request = NoisySteps
+
+    def shares(self, sites: Array) -> Array:
+        return sites / float(sites.sum())
+
+    def clip(self, state: Descent) -> float:
+        return self.model.clip or 1.0
+
+    def tell(self, state: Descent, answer: Arrays) -> Descent:
+        return self.moved(state, answer["change"] * self.clip(state))
+
+    def answer(self, request: Request, site: Site) -> Arrays:
+        from fedcohort_strategies.designs.private import budget
+
+        assert isinstance(request, NoisySteps)
+        assert site.randomness
+        size = float(site.scaling.sites[site.place])
+        spend = budget.local_steps(self.study, size)[self.stage.model]
+        trained = site.private_learner(self.stage.model).noisy_steps(
+            request.weights,
+            self.stage.replicates,
+            Steps.of(self.model),
+            spend,
+            request.clip,
+            max(size * spend.rate, 1),
+            site.randomness,
+        )
+        return {"change": (trained - request.weights) / request.clip}

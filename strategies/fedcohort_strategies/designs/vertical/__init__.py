@@ -1,0 +1,1 @@
+"""A study whose two parties hold different columns of the same patients."""

@@ -1,0 +1,1 @@
+"""Encrypted products, private set intersection, and sealed letters."""

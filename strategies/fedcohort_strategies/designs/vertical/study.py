@@ -1,0 +1,232 @@
+"""The study file of a vertical study."""
+
+import sys
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from importlib.util import find_spec
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from fedcohort_core.errors import InputError
+from fedcohort_core.settings import Settings
+from fedcohort_core.study.dictionary import Feature, Preprocessing
+from fedcohort_core.study.study import Study
+from fedcohort_strategies.designs.vertical import weights
+
+# Two members for each replicate, times the widest layer, must fit the slots of a ciphertext.
+MAX_REPEATS, MAX_WIDTH, MOST_USUAL_EPOCHS = 100, 20, 40
+# Beyond it, randomised response changes hardly any outcome.
+MAX_LABEL_EPSILON = 10
+_EXTRA = "nibabel", "rbcl", "tenseal", "timm"
+
+
+class Scan(Settings):
+    """A column of NIfTI paths, relative to its table."""
+
+    type: Literal["scan"]
+    slices: list[Annotated[float, Field(ge=0, le=1)]] = Field(
+        [0.55, 0.62, 0.69],
+        min_length=3,
+        max_length=3,
+        description="Three axial slices by height, from 0 (lowest) to 1. They become channels.",
+    )
+    size: int = Field(224, ge=32, le=512, description="Pixels on each side of a slice.")
+    orientation: str | None = Field(
+        None,
+        pattern="^[LRAPIS]{3}$",
+        description='Where the voxel axes point, such as "RAS", in files whose header lacks it.',
+    )
+    files: str | None = Field(
+        None,
+        max_length=200,
+        description='Lets a folder stand for the table, by a pattern such as "{subject}/*.nii".',
+    )
+
+
+class Vertical(Settings):
+    """The network of Mandal (2024), across an encrypted layer."""
+
+    type: Literal["vertical"]
+    encoder: Literal["resnet18", "untrained"] = Field(
+        "resnet18", description='For scans: ImageNet\'s ResNet-18, or one with "untrained" weights.'
+    )
+    train_encoder: bool = Field(
+        False, description="Train end to end, which shows the partner the labels' gradients."
+    )
+    components: int = Field(
+        16, ge=1, le=64, description="Principal components kept of the partner's scans or table."
+    )
+    hidden: list[Annotated[int, Field(ge=1, le=1_000)]] = Field(
+        [20, 10], max_length=10, description="The layers on the label holder's table."
+    )
+    width: int = Field(10, ge=1, le=MAX_WIDTH, description="Of the interactive layer.")
+    epochs: int | None = Field(
+        None, ge=1, le=1_000, description="All are run, and validation rows choose the one to keep."
+    )
+    batch_size: int = Field(32, ge=1, le=256, description="Patients, or visits, in a step.")
+    learning_rate: float = Field(0.2, gt=0, le=10, description="Of gradient descent.")
+    encoder_learning_rate: float = Field(
+        0.5, gt=0, le=10, description="The encoder's step, measured at its components."
+    )
+    l2: float = Field(4, ge=0, description="The ridge penalty, set against the sum of log-losses.")
+
+
+class VerticalStudy(Study):
+    """A study with [parties]. The party with the outcome is the holder; the other, the partner."""
+
+    id: str = Field(min_length=1, description="The column by which the parties find a patient.")
+    visit: str | None = Field(None, description="A column that must match too, at both parties.")
+    features: dict[str, Feature] = Field({}, description="The columns of both parties.")
+    scans: dict[str, Scan] = Field({}, max_length=1, description='Features of type "scan".')
+    parties: dict[str, list[str]] = Field(
+        min_length=2, max_length=2, description="The outcome and features that each party holds."
+    )
+    models: dict[str, Vertical] = Field(  # type: ignore[assignment]
+        min_length=1, max_length=10, description="Each model, under its name."
+    )
+    predicts: str | None = Field(None, description="Set by --predict: the saved model to apply.")
+
+    @cached_property
+    def holder(self) -> str:
+        return next(name for name, own in self.parties.items() if self.outcome.column in own)
+
+    @cached_property
+    def partner(self) -> str:
+        return next(name for name in self.parties if name != self.holder)
+
+    @property
+    def tested(self) -> range:
+        return range(1) if self.validation.split else range(1, 1 + self.validation.repeats)
+
+    @property
+    def columns(self) -> list[str]:
+        return [*super().columns, *self.scans, *filter(None, [self.visit])]
+
+    @property
+    def noised(self) -> bool:
+        return False
+
+    def require_extra(self) -> None:
+        absent = [name for name in _EXTRA if not find_spec(name)]
+        if "tenseal" in absent and sys.version_info >= (3, 15):
+            raise InputError(
+                "A vertical study needs TenSEAL, which has no build for this Python, so install "
+                "fedcohort under Python 3.14 with its extra, as in: pip install '.[vertical]'"
+            )
+        if absent:
+            raise InputError(
+                f"A vertical study needs {', '.join(absent)}. Install fedcohort with its extra, "
+                "as in: pip install '.[vertical]'"
+            )
+
+    def require_weights(self, party: str) -> None:
+        pretrained = any(model.encoder != "untrained" for model in self.models.values())
+        if self.scans and pretrained and self.party(party) == self.partner and not self.predicts:
+            weights.path()
+
+    @property
+    def heavy_modules(self) -> list[str]:
+        self.require_extra()
+        encoder = ["fedcohort_strategies.designs.vertical.training.encoder"] * bool(self.scans)
+        return ["fedcohort_strategies.designs.vertical.assessment", *encoder]
+
+    @property
+    def exposures(self) -> list[str]:
+        return []
+
+    @property
+    def trains_encoder(self) -> bool:
+        return any(model.train_encoder for model in self.models.values())
+
+    @property
+    def shows_labels(self) -> bool:
+        """Whether the partner could work out the labels."""
+        hidden = self.privacy and self.privacy.epsilon <= MAX_LABEL_EPSILON
+        return self.trains_encoder and not hidden and not self.predicts
+
+    def party(self, name: str) -> str:
+        """The party of that name, as the study spells it."""
+        for own in self.parties:
+            if own.casefold() == name.casefold():
+                return own
+        raise InputError(
+            f"{name} is not a party of the study: they are {' and '.join(self.parties)}."
+        )
+
+    def table_of(self, party: str) -> Study:
+        """The study with only the table features that the party holds."""
+        features = {n: f for n, f in self.features.items() if n in self.parties[party]}
+        shared: dict[str, Any] = {key: getattr(self, key) for key in Study.model_fields}
+        shared |= {"features": features, "privacy": None}
+        return Study.model_construct(**shared)
+
+    def predicting(self, model: str) -> VerticalStudy:
+        return self.from_table(self.model_dump(exclude_unset=True) | {"predicts": model}, self.name)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _private_strategies(cls, table: Any) -> Any:
+        return table
+
+    @model_validator(mode="before")
+    @classmethod
+    def _scans_apart(cls, table: Any) -> Any:
+        if not (isinstance(table, Mapping) and isinstance(table.get("features"), Mapping)):
+            return table
+        features = table["features"]
+        scans = {
+            n: f for n, f in features.items() if isinstance(f, dict) and f.get("type") == "scan"
+        }
+        rest = {name: feature for name, feature in features.items() if name not in scans}
+        return {"scans": scans, **table, "features": rest}
+
+    @model_validator(mode="after")
+    def _private_or_not(self) -> Self:
+        return self
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        self._check_names()
+        if problem := next(self._problems(), None):
+            raise ValueError(problem)
+        return self
+
+    def _problems(self) -> Iterator[str]:
+        split, validation = self.validation.split, self.validation
+        both = {self.id, self.visit, split and split.column}
+        held = Counter(name for own in self.parties.values() for name in own if name not in both)
+        wanted = [self.outcome.column, *self.features, *self.scans]
+        yield from (
+            f'parties lists "{n}", which is not a feature.' for n in held if n not in wanted
+        )
+        yield from (f'exactly one party must hold "{n}".' for n in wanted if held[n] != 1)
+        if self.holder.casefold() == self.partner.casefold() or not all(
+            name.replace(" ", "").replace("-", "").replace("_", "").isalnum()
+            for name in self.parties
+        ):
+            yield "each party needs a name of its own, of letters, digits, spaces, _ and -."
+        if not held.keys() & self.parties[self.partner]:
+            yield f"{self.partner} holds no feature."
+        if self.scans.keys() & self.parties[self.holder]:
+            yield "the scans must be held by the party without the outcome."
+        if not self.scans and self.trains_encoder:
+            yield 'train_encoder needs a feature of type "scan".'
+        if self.predicts and self.predicts not in self.models:
+            yield f'there is no model "{self.predicts}". There are {", ".join(self.models)}.'
+        if validation.repeats > MAX_REPEATS:
+            yield f"a vertical study has up to {MAX_REPEATS} repeats."
+        allowed = self.preprocessing.model_dump(include={"incomplete_rows", "missing_indicators"})
+        refused = {
+            "[preprocessing] other than incomplete_rows and missing_indicators": (
+                self.preprocessing != Preprocessing(**allowed)
+            ),
+            "bins or knots at quantiles": self.encoding.targets,
+            "fill": any(feature.fill is not None for feature in self.features.values()),
+            "subgroups or leave_one_site_out": validation.subgroups
+            or validation.leave_one_site_out,
+            "[cohort]": self.cohort,
+            "shared noise": self.shares_noise,
+        }
+        yield from (f"a vertical study cannot have {what}." for what, has in refused.items() if has)

@@ -1,0 +1,1 @@
+"""The two parties' halves of training a joint network."""

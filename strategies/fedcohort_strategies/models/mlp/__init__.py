@@ -1,0 +1,1 @@
+"""The multilayer perceptron, and FedMA, which only it can use."""

@@ -1,0 +1,287 @@
+"""One arm's or subgroup's metrics on the test rows: for all together, within sites, and by site.
+
+Scores stay at the site, and every total is over all repeats together. The AUROC of all rows is an
+inner product of two fine histograms: the positives in each bin, and the negatives below it. Both
+are padded, so the coordinator reads the product and no bin. The curves come from `risk_bins`.
+
+A count of predictions is sent only if it rests on enough patients, and so does what is left of it
+when the sites' or the subgroups' counts are subtracted.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fedcohort_core.arrays import Array, Arrays, prefixed, under, unknown
+from fedcohort_core.disclosure import BLEND_SITES, resting_on
+from fedcohort_core.protocol import stages
+from fedcohort_core.protocol.method import Method
+from fedcohort_core.protocol.request import Request
+from fedcohort_core.site.blinding import Blinding, inner_product
+from fedcohort_core.site.site import Site
+from fedcohort_strategies.outcomes.classes import (
+    by_site,
+    calibration,
+    metrics,
+    requests,
+    risk_bins,
+    scores,
+)
+from fedcohort_strategies.outcomes.classes.metrics import METRICS, TALLIES, Family
+from fedcohort_strategies.outcomes.classes.problems import UNUSUAL, location, sound_families
+from fedcohort_strategies.outcomes.classes.scores import TestRows
+from fedcohort_strategies.prepare.coverage import Coverage, covered_subgroups, partitions
+
+SCORE, SOUND, CELLS, TALLY, PAIRS, RANGES, BINS, CALIBRATE, WITHIN, SITES, DONE = range(11)
+_COUNTED = [Family.ACCURACY, Family.THRESHOLD]
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """
+    covered: [site], whether it is in the totals. tested, thresholds: [output].
+    weights: [replicate, parameter] to send, if any. round: within the step.
+    hiding: [family], how many covered sites hide it.
+    families, site_families: [family], whether the totals, and the sites' own results, have it.
+    group_families: the same for each subgroup and each partition's remainder, taken alone.
+    tallies: [tally, output]. pairs: [all or ordered, output]. line: as in `calibration`.
+    cuts, bins: as in `risk_bins`. overall, within: [value or error, metric].
+    sites: [value or error, site, metric]. A result stays empty if the test rows are too few.
+    """
+
+    min_cell: int
+    covered: Array
+    tested: Array
+    thresholds: Array
+    weights: Array = unknown()
+    step: int = SCORE
+    round: int = 0
+    rows_a_patient: float = 1
+    hiding: Array = unknown()
+    families: Array = unknown()
+    site_families: Array = unknown()
+    group_families: Array = unknown()
+    tallies: Array = unknown()
+    pairs: Array = unknown()
+    cuts: Array = unknown()
+    bins: Array = unknown()
+    line: Array = unknown()
+    overall: Array = unknown()
+    within: Array = unknown()
+    sites: Array = unknown()
+
+    @property
+    def totals(self) -> Arrays:
+        return dict(zip(TALLIES, self.tallies, strict=True))
+
+    @property
+    def grid(self) -> Array:
+        return risk_bins.grid(*location(self.totals), self.thresholds)
+
+
+class Evaluate(Method[Assessment]):
+    def initial(self, coverage: Coverage, thresholds: Array, weights: Array | None) -> Assessment:
+        tested = coverage.present[-self.study.outcome.outputs :]
+        state = Assessment(coverage.min_cell, coverage.covered, tested, thresholds)
+        return state if weights is None else replace(state, weights=weights)
+
+    def initial_for_subgroup(self, coverage: Coverage, whole: Assessment) -> Assessment:
+        """whole: the federated arm's final state. A partition shows a count in all or none."""
+        state, group = self.initial(coverage, whole.thresholds, None), self.stage.part
+        if not coverage.shown_subgroups[group]:
+            return replace(state, step=DONE)
+        partition = self.study.subgroups[group].partition
+        fellows = (partitions(self.study) == partition) & coverage.shown_subgroups
+        remainder = coverage.has_remainder & (np.arange(len(coverage.has_remainder)) == partition)
+        families = whole.group_families[np.concatenate([fellows, remainder])].all(axis=0)
+        if coverage.ranking_only[group]:
+            families = np.arange(len(Family)) == Family.RANKING
+        return replace(state, step=TALLY, families=families)
+
+    def ask(self, state: Assessment) -> Request | None:
+        stage, step = self.stage.name, state.step
+        if step == SCORE:
+            chunk = (stages.scored(self.study, self.stage) or [range(0)])[state.round]
+            weights = state.weights[chunk.start : chunk.stop]
+            return requests.Score(stage=stage, round=state.round, weights=weights)
+        if step == SOUND:
+            return requests.SoundCounts(stage=stage)
+        if step == CELLS:
+            return requests.Cells(stage=stage, min_cell=state.min_cell)
+        if step == TALLY:
+            return requests.Tally(stage=stage, families=state.families)
+        if step == RANGES:
+            return requests.RiskRanges(stage=stage, min_cell=state.min_cell, grid=state.grid)
+        if step == BINS:
+            return requests.RiskBins(stage=stage, cuts=state.cuts)
+        if step >= WITHIN:
+            return self._ask_sites(state)
+        centre, spread = location(state.totals)
+        if step == PAIRS:
+            return requests.Pairs(stage=stage, centre=centre, spread=spread)
+        return requests.Calibrate(
+            stage=stage, round=state.round, centre=centre, spread=spread, line=state.line
+        )
+
+    def _ask_sites(self, state: Assessment) -> Request | None:
+        if state.step == DONE or self.stage.kind == "subgroup":
+            return None
+        if state.step == SITES:
+            allowed = metrics.of_families(METRICS, state.site_families)
+            return requests.SiteResults(stage=self.stage.name, allowed=allowed)
+        # A mean of the sites' shares is one more equation in the counts of a site that hides them.
+        families = state.families.copy()
+        families[Family.THRESHOLD] &= state.hiding[Family.THRESHOLD] == 0
+        return requests.Within(
+            stage=self.stage.name, allowed=metrics.of_families(METRICS, families)
+        )
+
+    def tell(self, state: Assessment, answer: Arrays) -> Assessment:
+        step, onward = state.step, replace(state, step=state.step + 1, round=0)
+        if step == SCORE:
+            if state.round + 1 < len(stages.scored(self.study, self.stage)):
+                return replace(state, round=state.round + 1)
+            return replace(onward, weights=np.empty(0))
+        if step == SOUND:
+            hiding = np.zeros(len(Family), dtype=int)
+            hiding[_COUNTED] = (answer["sound"][state.covered] == 0).sum(axis=0)
+            return replace(onward, hiding=hiding)
+        if step == CELLS:
+            return _with_families(onward, answer)
+        if step == TALLY:
+            rows, patients = answer["sizes"]
+            tallies, line = np.stack([answer[n] for n in TALLIES]), calibration.initial(answer)
+            return replace(onward, tallies=tallies, line=line, rows_a_patient=rows / patients)
+        if step == PAIRS:
+            # The ordered pairs were counted twice, so that a tie could count once.
+            pairs = np.stack([inner_product(under("all", answer)), inner_product(answer) / 2])
+            onward = replace(onward, pairs=pairs / len(self.stage.replicates))
+            if not state.families[Family.SCORES]:
+                return self._summarised(onward, np.zeros((len(state.line), 7)))
+            return replace(onward, step=CALIBRATE) if self.stage.kind == "subgroup" else onward
+        if step == RANGES:
+            return replace(onward, cuts=risk_bins.cuts(state.grid, answer["halves"] > 0))
+        if step == BINS:
+            return replace(onward, bins=answer["bins"])
+        if step == CALIBRATE:
+            sums = answer["derivatives"]
+            state = replace(state, round=state.round + 1, line=calibration.moved(state.line, sums))
+            is_done = state.round == requests.Calibrate.times or calibration.settled(sums)
+            return self._summarised(state, sums) if is_done else state
+        if step == WITHIN:
+            return _with_within(onward, by_site.within(answer))
+        return replace(onward, sites=by_site.sites(answer))
+
+    def _summarised(self, state: Assessment, sums: Array) -> Assessment:
+        """sums: the last derivatives of the calibration line."""
+        totals = state.totals | {"pairs": state.pairs[0], "ordered_pairs": state.pairs[1]}
+        totals |= calibration.results(state.line, sums, location(totals)[1])
+        totals["precision_sum"] = _average_precision(state) * totals["positives"]
+        splits = len(self.stage.replicates)
+        overall = metrics.summarise(self.study, METRICS, totals, state.rows_a_patient, splits)
+        overall[:, ~metrics.of_families(METRICS, state.families)] = np.nan
+        if not state.families[Family.SCORES]:
+            overall = _without_counts(overall)
+        return replace(state, step=WITHIN, round=0, overall=overall)
+
+    def answer(self, request: Request, site: Site) -> Arrays:
+        if isinstance(request, requests.Score):
+            scores.score(site, self.stage, request.round, request.weights)
+            return {}
+        rows, blinding = TestRows.of(site, self.stage), site.blinding(*request.exchange)
+        if isinstance(request, requests.Within | requests.SiteResults):
+            return by_site.answer(request, site, rows, METRICS, rows.summary())
+        if isinstance(request, requests.SoundCounts):
+            return resting_on(site.min_cell, sound=rows.sound[_COUNTED])
+        if isinstance(request, requests.Cells):
+            cells = self._count_cells(site, rows) * rows.in_totals
+            return {
+                "enough": blinding.at_least(cells, request.min_cell),
+                "occupied": blinding.at_least(cells[:, UNUSUAL], 1),
+            }
+        if isinstance(request, requests.Pairs):
+            return self._pairs(request, rows, blinding)
+        if isinstance(request, requests.RiskRanges):
+            patients = risk_bins.count_halves(rows.splits.joined, request.grid) * rows.in_totals
+            return {"halves": blinding.at_least(patients, request.min_cell)}
+        return {name: sums * rows.in_totals for name, sums in _plain_sums(request, rows).items()}
+
+    def _count_cells(self, site: Site, rows: TestRows) -> Array:
+        """In the shape that `Cells` describes."""
+        cells = [rows.cells, *(rows.cells * ~rows.sound[family] for family in _COUNTED)]
+        if self.stage.arm == "federated" and self.study.subgroups:
+            cells += [rows.count_cells(rows.splits_among(g)) for g in covered_subgroups(site)]
+        return np.array(cells)
+
+    def _pairs(self, request: requests.Pairs, rows: TestRows, blinding: Blinding) -> Arrays:
+        bins, outputs = requests.rank_bins(self.stage), len(request.centre)
+        counts = np.zeros((outputs, len(rows.splits), 2, bins), dtype=int)
+        for output, split in np.ndindex(counts.shape[:2]) if rows.in_totals else ():
+            problem = rows.splits.problems[split][output]
+            # Bins are narrowest about the centre, and reach any score.
+            distance = problem.scores - request.centre[output]
+            position = (1 + distance / (np.abs(distance) + 2 * request.spread[output])) / 2
+            cell = problem.truth * bins + np.minimum(np.floor(position * bins), bins - 1)
+            counts[output, split].flat = np.bincount(cell.astype(int), minlength=2 * bins)
+        negatives, positives = counts[:, :, 0], counts[:, :, 1]
+        twice_below = 2 * negatives.cumsum(axis=-1) - negatives
+        ordered = blinding.factors(positives.reshape(outputs, -1), twice_below.reshape(outputs, -1))
+        every = blinding.factors(positives.sum(axis=-1), negatives.sum(axis=-1))
+        return ordered | prefixed("all", every)
+
+
+def _plain_sums(request: Request, rows: TestRows) -> Arrays:
+    if isinstance(request, requests.Tally):
+        tallies = rows.splits.tallies
+        allowed = {name: tallies[name] * request.families[own] for name, own in TALLIES.items()}
+        return allowed | {"sizes": np.array(rows.sizes)}
+    if isinstance(request, requests.RiskBins):
+        return {"bins": risk_bins.totals(rows.splits.joined, request.cuts)}
+    assert isinstance(request, requests.Calibrate)
+    return {"derivatives": rows.splits.derivatives(request.centre, request.spread, request.line)}
+
+
+def _with_families(state: Assessment, answer: Arrays) -> Assessment:
+    sound = sound_families(answer["enough"] > 0, answer["occupied"] > 0, state.tested)
+    site_families = np.ones(len(Family), dtype=bool)
+    for row, family in enumerate(_COUNTED, start=1):
+        is_blended = state.hiding[family] >= BLEND_SITES and sound[row, family]
+        site_families[family] = state.hiding[family] == 0 or is_blended
+    return replace(
+        state,
+        step=TALLY if state.covered.any() else SITES,
+        families=sound[0],
+        site_families=site_families,
+        group_families=sound[1 + len(_COUNTED) :],
+    )
+
+
+def _without_counts(summary: Array) -> Array:
+    """Three decimals, and errors raised to a power of the root of two.
+
+    More digits would tell a reader the subgroup's events, and so those of the patients beside it.
+    """
+    values, errors = summary[0].round(3), summary[1]
+    is_relative = np.array([metric.scale == "positive" for metric in METRICS.values()])
+    unit = np.where(is_relative & (values > 0), values, 1)
+    return np.stack([values, unit * 2 ** (np.ceil(2 * np.log2(errors / unit)) / 2)])
+
+
+def _with_within(state: Assessment, within: Array) -> Assessment:
+    """Where one site has all the test rows, its own results are exact, and are those of all."""
+    is_exact = np.isfinite(within) & (state.covered.sum() == 1)
+    return replace(state, within=within, overall=np.where(is_exact, within, state.overall))
+
+
+def _average_precision(state: Assessment) -> Array:
+    """[output]; NaN throughout unless the bins fix it closely for every class that is tested."""
+    unknown = np.full(len(state.tested), np.nan)
+    if not state.bins.size:
+        return unknown
+    values = unknown.copy()
+    for output in np.flatnonzero(state.tested):
+        least, most = risk_bins.average_precision_bounds(state.bins[output])
+        if most - least > 2 * risk_bins.PRECISION_TOLERANCE:
+            return unknown
+        values[output] = (least + most) / 2
+    return values

@@ -1,0 +1,169 @@
+"""Requests that test a model. Each total is over all repeats together."""
+
+import numpy as np
+
+from fedcohort_core.arrays import Shapes
+from fedcohort_core.protocol import stages
+from fedcohort_core.protocol.request import Request
+from fedcohort_core.protocol.secure_sum import RAW
+from fedcohort_core.protocol.stages import Stage
+from fedcohort_core.site import shared_bins
+from fedcohort_core.study.study import Study
+from fedcohort_strategies.outcomes.classes.metrics import GAINS, METRICS, TALLIES
+
+CURVE_CELLS = 128
+ACCURACY_STEPS = 100
+
+
+def count_cells(study: Study) -> int:
+    """Three cells for accuracy, and then each output's confusion table."""
+    return 3 + 4 * study.outcome.outputs
+
+
+def rank_bins(stage: Stage) -> int:
+    """Ties within a bin average out over repeats, so more repeats need fewer bins."""
+    return min(max(2**14 // len(stage.replicates), 2**7), 2**13)
+
+
+class Score(Request):
+    """weights: [replicate, parameter], of chunk number `round`; empty if the site has them."""
+
+    sends = "an empty receipt for the models to test"
+    weights: np.ndarray
+
+    @classmethod
+    def reply_shape(cls, study: Study, stage: Stage) -> Shapes:
+        return {}
+
+
+class SoundCounts(Request):
+    release = "each"
+    sends = "whether the site's counts of predictions all rest on enough patients"
+
+    @classmethod
+    def reply_shape(cls, study: Study, stage: Stage) -> Shapes:
+        return {"sound": (2,)}
+
+
+class Cells(Request):
+    """The rows are all sites, and then those that hide their accuracy or their confusion table.
+
+    For the federated arm, each subgroup and each partition's remainder follow.
+    """
+
+    sends = "blinded counts, which tell only whether a count of predictions is small"
+    min_cell: int
+
+    @classmethod
+    def reply_shape(cls, study: Study, stage: Stage) -> Shapes:
+        groups = len(study.subgroups) + len(study.validation.subgroups)
+        rows = 3 + groups * (stage.arm == "federated")
+        return {"enough": (rows, count_cells(study)), "occupied": (rows,)}
+
+
+class Tally(Request):
+    """families: [family], which of the tallies may be sent."""
+
+    sends = "counts of right and wrong predictions, and sums of losses, over all repeats together"
+    families: np.ndarray
+
+    @classmethod
+    def reply_shape(cls, study: Study, stage: Stage) -> Shapes:
+        return dict.fromkeys(TALLIES, (study.outcome.outputs,)) | {"sizes": (2,)}
+
+
+class Pairs(Request):
+    """centre, spread: [output], of the federation's test scores."""
+
+    sends = "histograms of scores under one-time pads, from which only the AUROC can be read"
+    words = RAW
+    centre: np.ndarray
+    spread: np.ndarray
+
+    @classmethod
+    def reply_shape(cls, study: Study, stage: Stage) -> Shapes:
+        outputs, repeats = study.outcome.outputs, len(stage.replicates)
+        ordered = dict.fromkeys(("left", "right"), (outputs, repeats * rank_bins(stage)))
+        every = dict.fromkeys(("all.left", "all.right"), (outputs, repeats))
+        return ordered | every | dict.fromkeys(("surplus", "all.surplus"), (outputs,))
+
+
+class RiskRanges(Request):
+    """grid: [output, cell - 1] risks, from which `shared_bins` are made."""
+
+    sends = "blinded counts, which tell only whether a range of risk has enough of each class"
+    min_cell: int
+    grid: np.ndarray
+
+    @classmethod
+    def reply_shape(cls, study: Study, stage: Stage) -> Shapes:
+        return {"halves": (study.outcome.outputs, 2, shared_bins.count_halves(CURVE_CELLS))}
+
+
+class RiskBins(Request):
+    """cuts: [output, cell - 1] risks, padded with infinity."""
+
+    sends = "rows, outcomes and risks in bins that have min_cell or more of each class"
+    cuts: np.ndarray
+
+    @classmethod
+    def reply_shape(cls, study: Study, stage: Stage) -> Shapes:
+        return {"bins": (study.outcome.outputs, 3, CURVE_CELLS)}
+
+
+class Calibrate(Request):
+    """line: [output, 3], as in `calibration`."""
+
+    times = 15
+    sends = "sums over the test rows that fit the calibration slope and intercept"
+    centre: np.ndarray
+    spread: np.ndarray
+    line: np.ndarray
+
+    @classmethod
+    def reply_shape(cls, study: Study, stage: Stage) -> Shapes:
+        return {"derivatives": (study.outcome.outputs, 7)}
+
+
+class Within(Request):
+    """allowed: [result], whether it may be sent."""
+
+    sends = "the site's results, weighted by its test rows"
+    allowed: np.ndarray
+
+    @classmethod
+    def reply_shape(cls, study: Study, stage: Stage) -> Shapes:
+        return dict.fromkeys(("weight", "value", "variance"), (_results(stage),))
+
+
+class SiteResults(Request):
+    """allowed: as in `Within`. The site withholds any that its own rules forbid, too."""
+
+    release = "each"
+    sends = "the site's results and their standard errors, as one summary of all repeats"
+    allowed: np.ndarray
+
+    @classmethod
+    def reply_shape(cls, study: Study, stage: Stage) -> Shapes:
+        return dict.fromkeys(("value", "error"), (_results(stage),))
+
+
+class Learning(Request):
+    """weights: [traced round, replicate, parameter], for as many as were run.
+
+    step: the multiple to which accuracy is rounded.
+    """
+
+    sends = "AUROC, loss and blinded accuracy on test rows, for the weights of some rounds"
+    weights: np.ndarray
+    step: float
+
+    @classmethod
+    def reply_shape(cls, study: Study, stage: Stage) -> Shapes:
+        rounds = len(stages.traced_rounds(study, stage.model))
+        sums = dict.fromkeys(("rows", "loss", "ranked", "auroc"), (rounds,))
+        return sums | {"exceeds": (rounds, ACCURACY_STEPS)}
+
+
+def _results(stage: Stage) -> int:
+    return len(GAINS if stage.kind == "gain" else METRICS)

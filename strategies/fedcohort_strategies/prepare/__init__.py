@@ -1,0 +1,1 @@
+"""The methods that count, describe and standardise the patients, before any model."""

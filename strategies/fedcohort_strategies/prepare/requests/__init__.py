@@ -1,0 +1,1 @@
+"""The requests of the methods that come before any model."""

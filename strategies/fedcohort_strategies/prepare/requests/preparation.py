@@ -1,0 +1,121 @@
+"""Requests from which each replicate learns its preprocessing."""
+
+import numpy as np
+
+from fedcohort_core.arrays import Shapes
+from fedcohort_core.protocol import stages
+from fedcohort_core.protocol.request import Request
+from fedcohort_core.protocol.secure_sum import LIMBS
+from fedcohort_core.protocol.stages import Stage
+from fedcohort_core.site.splits import FOLDS
+from fedcohort_core.study.study import Study
+
+SECTIONS = 8
+
+
+class ValueCounts(Request):
+    sends = "the number of patients with a value of each number whose quantiles are wanted"
+
+    @classmethod
+    def reply_shape(cls, study: Study, stage: Stage) -> Shapes:
+        return {"total": (len(stage.replicates), len(stages.quantile_targets(study, stage)))}
+
+
+class Below(Request):
+    """low, high, rank: [replicate, target]. The trial points divide the bracket into sections."""
+
+    times = 14
+    sends = "blinded counts, which tell only on which side of a trial point a quantile lies"
+    low: np.ndarray
+    high: np.ndarray
+    rank: np.ndarray
+
+    @classmethod
+    def reply_shape(cls, study: Study, stage: Stage) -> Shapes:
+        targets = len(stages.quantile_targets(study, stage))
+        return {"reached": (len(stage.replicates), targets, SECTIONS - 1)}
+
+
+def count_parts(study: Study) -> int:
+    """A replicate's training rows, its test rows, all rows, and each fold if any is left out."""
+    return 3 + FOLDS * stages.leaves_folds_out(study)
+
+
+class Holders(Request):
+    """quantiles: [replicate, target]"""
+
+    sends = "training rows by class, and blinded counts that tell only whether a term is rare"
+    min_cell: int
+    quantiles: np.ndarray
+
+    @classmethod
+    def reply_shape(cls, study: Study, stage: Stage) -> Shapes:
+        replicates = len(stage.replicates)
+        return {
+            "classes": (replicates, len(study.outcome.groups)),
+            "observed": (replicates, len(study.features) * (study.preprocessing.max_missing < 1)),
+            "holders": (replicates, count_parts(study), len(study.encoding.terms)),
+        }
+
+
+class References(Request):
+    """common: [replicate, term]. A reference is whoever holds none of a group's common terms."""
+
+    sends = "blinded counts, which tell only whether a reference level is rare"
+    min_cell: int
+    quantiles: np.ndarray
+    common: np.ndarray
+
+    @classmethod
+    def reply_shape(cls, study: Study, stage: Stage) -> Shapes:
+        encoding, parts = study.encoding, (len(stage.replicates), count_parts(study))
+        return {
+            "references": (*parts, len(encoding.groups) + len(encoding.nested)),
+            "occupied": (*parts, len(encoding.nested)),
+        }
+
+
+class Sums(Request):
+    """kept, mean: [replicate, term]. The mean is empty in round 0, which finds it.
+
+    Round 1 is for the terms of splines and interactions, which are built from imputed values.
+    """
+
+    sends = "each term's count and sum over the training rows"
+    quantiles: np.ndarray
+    kept: np.ndarray
+    mean: np.ndarray
+
+    @classmethod
+    def reply_shape(cls, study: Study, stage: Stage) -> Shapes:
+        shape = len(stage.replicates), len(study.encoding.terms)
+        return {"observed": shape, "sums": (LIMBS, *shape)}
+
+
+class Squares(Request):
+    """kept, mean: [replicate, term]"""
+
+    sends = "each number's sum of squares about the federation's mean"
+    quantiles: np.ndarray
+    kept: np.ndarray
+    mean: np.ndarray
+
+    @classmethod
+    def reply_shape(cls, study: Study, stage: Stage) -> Shapes:
+        return {"squares": (LIMBS, len(stage.replicates), len(study.encoding.terms))}
+
+
+class Adopt(Request):
+    """The fields of `Scaling`."""
+
+    sends = "an empty receipt for the federation's means and spreads"
+    mean: np.ndarray
+    factor: np.ndarray
+    quantiles: np.ndarray
+    classes: np.ndarray
+    divisible: np.ndarray
+    imputes_built_terms: bool
+
+    @classmethod
+    def reply_shape(cls, study: Study, stage: Stage) -> Shapes:
+        return {}

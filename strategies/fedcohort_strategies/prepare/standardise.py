@@ -1,0 +1,214 @@
+"""Each replicate's means and spreads, from sums over its training rows.
+
+Rare terms are found first, so that nothing more is asked about a term that too few patients
+hold. Squares are taken about the mean, so that a large value keeps a small spread.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fedcohort_core.arrays import Array, Arrays, unknown
+from fedcohort_core.protocol.method import Method
+from fedcohort_core.protocol.request import Request
+from fedcohort_core.protocol.secure_sum import narrow, widen
+from fedcohort_core.site.site import Site
+from fedcohort_core.site.splits import TEST
+from fedcohort_core.study.encoding import Scaling
+from fedcohort_strategies.prepare import rare_terms
+from fedcohort_strategies.prepare.rare_terms import FIRST_FOLD
+from fedcohort_strategies.prepare.requests.preparation import (
+    Adopt,
+    Holders,
+    References,
+    Squares,
+    Sums,
+)
+
+# A spread this far below the mean is rounding error.
+_CONSTANT = 1e-14
+HOLDERS, REFERENCES, SUMS, BUILT_SUMS, SQUARES, ADOPT, DONE = range(7)
+
+
+@dataclass(frozen=True)
+class Moments:
+    """
+    common: [replicate, term], whether enough patients hold it.
+    present: [replicate, term], whether its features are within the study's max_missing.
+    The rest is as in `Scaling`.
+    """
+
+    min_cell: int
+    quantiles: Array
+    step: int = HOLDERS
+    classes: Array = unknown()
+    common: Array = unknown()
+    present: Array = unknown()
+    mean: Array = unknown()
+    factor: Array = unknown()
+    divisible: Array = unknown()
+    imputes_built_terms: bool = False
+
+    @classmethod
+    def given(cls, min_cell: int, scaling: Scaling) -> Moments:
+        """A saved model's, which the sites need only adopt."""
+        used = scaling.factor > 0
+        return cls(
+            min_cell,
+            scaling.quantiles,
+            ADOPT,
+            scaling.classes,
+            used,
+            used,
+            scaling.mean,
+            scaling.factor,
+            imputes_built_terms=scaling.imputes_built_terms,
+        )
+
+    @property
+    def kept(self) -> Array:
+        return np.logical_and(self.common, self.present)
+
+    @property
+    def scaling(self) -> Scaling:
+        learnt = self.mean, self.factor, self.quantiles, self.classes
+        return Scaling(
+            *learnt, divisible=self.divisible, imputes_built_terms=self.imputes_built_terms
+        )
+
+
+class Standardise(Method[Moments]):
+    def ask(self, state: Moments) -> Request | None:
+        stage, quantiles, is_built = self.stage.name, state.quantiles, self.study.encoding.is_built
+        if state.step in (SUMS, BUILT_SUMS):
+            kept = state.kept & (is_built if state.step == BUILT_SUMS else ~is_built)
+            round = state.step - SUMS
+            return Sums(stage=stage, round=round, quantiles=quantiles, kept=kept, mean=state.mean)
+        return {
+            HOLDERS: Holders(stage=stage, min_cell=state.min_cell, quantiles=quantiles),
+            REFERENCES: References(
+                stage=stage, min_cell=state.min_cell, quantiles=quantiles, common=state.common
+            ),
+            SQUARES: Squares(stage=stage, quantiles=quantiles, kept=state.kept, mean=state.mean),
+            ADOPT: Adopt(
+                stage=stage,
+                mean=state.mean,
+                factor=state.factor,
+                quantiles=quantiles,
+                classes=state.classes,
+                divisible=state.divisible,
+                imputes_built_terms=state.imputes_built_terms,
+            ),
+        }.get(state.step)
+
+    def tell(self, state: Moments, answer: Arrays) -> Moments:
+        encoding = self.study.encoding
+        state = replace(state, step=state.step + 1)
+        if "holders" in answer:
+            enough = answer["holders"] > 0
+            has_references = bool(encoding.groups or encoding.nested)
+            return replace(
+                state,
+                step=REFERENCES if has_references else SUMS,
+                classes=answer["classes"],
+                common=enough[:, :FIRST_FOLD].all(axis=1),
+                divisible=enough[:, FIRST_FOLD:].all(axis=1),
+                present=self._present(answer["observed"], answer["classes"].sum(axis=1)),
+            )
+        if "references" in answer:
+            sound = answer["references"] > 0
+            # A term may well equal the sum of its products, as a product of two numbers does.
+            sound[..., len(encoding.groups) :] |= answer["occupied"] <= 0
+            common, divisible = rare_terms.merged(encoding, state.common, sound)
+            return replace(state, common=common, divisible=state.divisible & divisible)
+        if "sums" in answer:
+            sums = narrow(answer["sums"]) * encoding.unit
+            mean = sums / np.maximum(answer["observed"], 1)
+            if state.mean.size:
+                return replace(state, mean=state.mean + mean)
+            return replace(
+                state, mean=mean, step=BUILT_SUMS if encoding.is_built.any() else SQUARES
+            )
+        if "squares" in answer:
+            squares = np.maximum(narrow(answer["squares"]), 0)
+            spread = np.sqrt(squares / state.scaling.rows[:, None])
+            spread = np.where(encoding.is_number, spread * encoding.unit, 1)
+            varies = state.kept & (spread > _CONSTANT * np.abs(state.mean))
+            factor = np.divide(1, spread, where=varies, out=np.zeros_like(spread))
+            return replace(state, factor=factor, mean=state.mean * varies)
+        return state
+
+    def answer(self, request: Request, site: Site) -> Arrays:
+        if isinstance(request, Holders):
+            return self._holders(request, site)
+        if isinstance(request, References):
+            return self._references(request, site)
+        if isinstance(request, Adopt):
+            learnt = request.mean, request.factor, request.quantiles, request.classes
+            scaling = Scaling(*learnt, divisible=request.divisible)
+            site.adopt(replace(scaling, imputes_built_terms=request.imputes_built_terms))
+            return {}
+        assert isinstance(request, Sums | Squares)
+        unit, (observed, sums) = self.study.encoding.unit, np.zeros((2, *request.kept.shape))
+        # Adding row by row, not by matrix product, keeps test rows out of even the last bits.
+        for replicate, values in _training_terms(site, request.quantiles, request.mean):
+            missing = np.isnan(values)
+            if isinstance(request, Squares):
+                values -= request.mean[replicate]
+            values /= unit
+            np.copyto(values, 0.0, where=missing)
+            observed[replicate] += len(values) - missing.sum(axis=0)
+            sums[replicate] += (values if isinstance(request, Sums) else values**2).sum(axis=0)
+        if isinstance(request, Sums):
+            return {"observed": observed * request.kept, "sums": widen(sums * request.kept)}
+        return {"squares": widen(sums * request.kept * self.study.encoding.is_number)}
+
+    def _holders(self, request: Holders, site: Site) -> Arrays:
+        rows, shapes = site.rows, request.reply_shape(self.study, self.stage)
+        counts = {name: np.zeros(shape) for name, shape in shapes.items()}
+        for replicate, role in enumerate(site.roles):
+            training = role != TEST
+            if not replicate or site.shared_terms is None:
+                held = rare_terms.holds(site.terms(replicate, request.quantiles))
+                flags = rows.by_patient(held).astype(np.float32)
+            counts["holders"][replicate] = rare_terms.count_patients(site, replicate, flags)
+            counts["classes"][replicate] = np.bincount(
+                rows.outcome[training], minlength=shapes["classes"][1]
+            )
+            if counts["observed"].size:
+                counts["observed"][replicate] = (~np.isnan(rows.values))[training].sum(axis=0)
+        least = rare_terms.fewest(self.study, request.min_cell)[..., None]
+        blinding = site.blinding(*request.exchange)
+        return counts | {"holders": blinding.at_least(counts["holders"] * (least > 0), least)}
+
+    def _references(self, request: References, site: Site) -> Arrays:
+        encoding, counts = self.study.encoding, []
+        for replicate, common in enumerate(request.common):
+            is_as_before = replicate and (common == request.common[replicate - 1]).all()
+            if site.shared_terms is None or not is_as_before:
+                terms = site.terms(replicate, request.quantiles)
+                references = rare_terms.references(encoding, terms, common)
+                flags = site.rows.by_patient(references).astype(np.float32)
+            counts.append(rare_terms.count_patients(site, replicate, flags))
+        least = rare_terms.fewest(self.study, request.min_cell)[..., None]
+        patients, blinding = np.array(counts) * (least > 0), site.blinding(*request.exchange)
+        return {
+            "references": blinding.at_least(patients, least),
+            "occupied": blinding.at_least(patients[..., len(encoding.groups) :], 1),
+        }
+
+    def _present(self, observed: Array, rows: Array) -> Array:
+        terms = self.study.encoding.made_of
+        if not observed.size:
+            return np.ones((len(rows), len(terms)), dtype=bool)
+        allowed = rows[:, None] - observed <= self.study.preprocessing.max_missing * rows[:, None]
+        return np.stack([allowed[:, list(term.features)].all(axis=1) for term in terms], axis=1)
+
+
+def _training_terms(site: Site, quantiles: Array, mean: Array) -> Iterator[tuple[int, Array]]:
+    """Each replicate with copies of its training rows' terms, a run of rows at a time."""
+    for rows in [slice(None)] if site.shared_terms is None else site.slabs():
+        for replicate, role in enumerate(site.roles[:, rows]):
+            fill = mean[replicate] if mean.size else None
+            yield replicate, site.terms(replicate, quantiles, rows, fill)[role != TEST]

@@ -1,1 +1,0 @@
-"""The methods of a private study. The exit gate adds the noise to their answers."""

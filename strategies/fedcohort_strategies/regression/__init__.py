@@ -1,0 +1,1 @@
+"""Exact penalised regression from summed gradients, with its standard errors."""

@@ -1,0 +1,153 @@
+"""Many penalised logistic fits at once, from their losses and gradients alone.
+
+Each member minimises loss + l2/2 |w|^2 + l1 |w|_1 by BFGS (Nocedal and Wright, 2006, chapters 6
+and 18). With g the gradient of the smooth part, s a step and y the change in g over it:
+
+    s = argmin g's + s'Bs/2 + l1 |w + s|_1,    B <- B + yy'/(s'y) - Bss'B/(s'Bs),
+
+with Powell's damping, and a limit on the step that shrinks whenever the objective fails to fall.
+The last step is taken whole, so the LASSO's zeros are exact (Lee, Sun and Saunders, 2014).
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from fedcohort_core.arrays import Array, Arrays, unknown
+from fedcohort_strategies.regression import lasso
+from fedcohort_strategies.regression.logistic import floored
+
+# Below this the fixed point of secure sums, 2^-32 a site, starts to show.
+_GRADIENT_TOLERANCE = 1e-8
+_FIRST_RADIUS, _MAX_RADIUS = 4.0, 64.0
+
+
+@dataclass(frozen=True)
+class Search:
+    """
+    free: [member, parameter], false for a term left out. slope: [parameter], false for intercepts.
+    l1, loss (smooth part), radius: [member]. round: gradients received.
+    gram: [input, input], the Hessian of an average row at risk 1/2; empty until known.
+    weights, gradient, step: [member, parameter]. A member whose step is zero has converged.
+    curvature: [member, parameter, parameter].
+    """
+
+    free: Array
+    slope: Array
+    l1: Array
+    l2: float
+    tolerance: float
+    gram: Array
+    round: int = 0
+    weights: Array = unknown()
+    gradient: Array = unknown()
+    step: Array = unknown()
+    loss: Array = unknown()
+    radius: Array = unknown()
+    curvature: Array = unknown()
+
+    @property
+    def trial(self) -> Array:
+        """Where the next gradient is wanted."""
+        return self.weights + self.step if self.round else np.zeros(self.free.shape)
+
+    @property
+    def moving(self) -> Array:
+        """[member]"""
+        return np.asarray(self.step.any(axis=1)) if self.round else np.ones(len(self.free), bool)
+
+    def heard(self, answer: Arrays) -> Self:
+        """After the loss and gradient at `trial`, but with no next step yet."""
+        moved = self._advance(answer) if self.round else self._begin(answer)
+        return replace(moved, round=self.round + 1)
+
+    def stepped(self, members: Array) -> Self:
+        """With the next step of `members`, [member] flags. The others stay where they are."""
+        weights, step = self.weights.copy(), np.zeros(self.weights.shape)
+        curvature, gradient = self.curvature[members], self.gradient[members]
+        # Under separation the curvature vanishes along some direction, and must stay invertible.
+        diagonal = np.arange(len(self.slope))
+        curvature[:, diagonal, diagonal] += 1e-12 * (1 + curvature.max(axis=(1, 2)))[:, None]
+        penalty = self.l1[members, None] * self.slope
+        full = lasso.step(curvature, gradient, weights[members], penalty)
+        length = np.abs(full).max(axis=1, initial=0)
+        slack = np.abs(curvature @ full[..., None]).max(axis=(1, 2), initial=0)
+        going = (length > self.tolerance) & (slack > _GRADIENT_TOLERANCE)
+        scale = np.minimum(1, self.radius[members] / np.maximum(length, self.tolerance))
+        step[members] = full * (going * scale)[:, None]
+        weights[members] += full * (~going & (length < 1e-3))[:, None]
+        return replace(self, weights=weights, step=step)
+
+    def _begin(self, answer: Arrays) -> Self:
+        """Inputs are centred, so the gradient at zero also gives that at the classes' shares."""
+        gradient, intercepts = answer["gradient"] * self.free, ~self.slope
+        outputs = int(intercepts.sum())
+        classes = max(outputs, 2)
+        rows = answer["loss"][:, None] / np.log(classes)
+        counts = rows / classes - gradient[:, intercepts]
+        if outputs == 1:
+            counts = np.hstack([rows - counts, counts])
+        shares = (counts + 1 / classes) / (rows + 1)
+        logits = np.log(shares) - (np.log(shares[:, :1]) if outputs == 1 else 0)
+        weights = np.zeros(gradient.shape)
+        weights[:, intercepts] = logits[:, -outputs:]
+        gradient[:, intercepts] = (rows * shares - counts)[:, -outputs:]
+        return replace(
+            self,
+            weights=weights,
+            gradient=gradient,
+            step=np.zeros(gradient.shape),
+            loss=-(counts * np.log(shares)).sum(axis=1),
+            radius=np.full(len(gradient), _FIRST_RADIUS),
+            curvature=self._first_curvature(np.maximum(rows, 1), shares[:, -outputs:]),
+        )
+
+    def _first_curvature(self, rows: Array, shares: Array) -> Array:
+        outputs = shares.shape[1]
+        mixing = shares[:, :, None] * (np.eye(outputs) - shares[:, None, :])
+        if outputs > 1:
+            # Adding the same to every class's logit changes nothing, which would make it singular.
+            mixing += 1e-3 / outputs
+        curvature = np.kron(mixing * 4 * rows[:, :, None], floored(self.gram, 1e-7)[None])
+        curvature *= self.free[:, :, None] & self.free[:, None, :]
+        diagonal = np.arange(len(self.slope))
+        curvature[:, diagonal, diagonal] += np.where(self.free, self.l2 * self.slope, 1)
+        return np.asarray(curvature)
+
+    def _advance(self, answer: Arrays) -> Self:
+        trial, ridge = self.trial, self.l2 * self.slope
+        loss = answer["loss"] + (ridge * trial**2).sum(axis=1) / 2
+        gradient = answer["gradient"] * self.free + ridge * trial
+        rise = loss - self.loss + self.l1 * ((np.abs(trial) - np.abs(self.weights)) @ self.slope)
+        # Near the minimum the fall in loss is smaller than the rounding of its sum.
+        better = self.moving & (rise <= 1e-7 + 1e-12 * self.loss)
+        shrunk = np.where(self.moving, np.abs(self.step).max(axis=1) / 2, self.radius)
+        return replace(
+            self,
+            weights=np.where(better[:, None], trial, self.weights),
+            gradient=np.where(better[:, None], gradient, self.gradient),
+            loss=np.where(better, loss, self.loss),
+            radius=np.where(better, np.minimum(2 * self.radius, _MAX_RADIUS), shrunk),
+            curvature=self._updated(gradient - self.gradient),
+        )
+
+    def _updated(self, change: Array) -> Array:
+        """The curvature that explains each member's change of gradient over its step."""
+        curvature = self.curvature.copy()
+        for member in np.flatnonzero(self.moving):
+            matrix, s, y = curvature[member], self.step[member], change[member]
+            expected = matrix @ s
+            predicted, found = s @ expected, s @ y
+            if not predicted > 0:
+                continue
+            if self.round == 1:
+                # Risks spread out as the fit improves, which flattens the loss in every direction.
+                ratio = np.clip(found / predicted, 0.2, 5)
+                matrix *= ratio
+                expected, predicted = expected * ratio, predicted * ratio
+            if found < 0.2 * predicted:
+                share = 0.8 * predicted / (predicted - found)
+                y, found = share * y + (1 - share) * expected, 0.2 * predicted
+            matrix += np.outer(y, y / found) - np.outer(expected, expected / predicted)
+        return curvature

@@ -1,0 +1,151 @@
+"""A logistic model as it is published: in the features' own units, with splines as in R's rms."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fedcohort_core.arrays import Array
+from fedcohort_core.saved.saved_model import SavedModel
+from fedcohort_core.study import splines
+from fedcohort_core.study.encoding import Encoding, Scaling
+from fedcohort_core.study.study import Study
+from fedcohort_strategies.outcomes.classes.metrics import Z
+
+INTERCEPT = "(intercept)"
+COLLINEAR = "it is collinear with other terms"
+NOT_EXACT = 'the model was trained by steps, which only approach the fit of strategy = "newton"'
+# Beyond this, the exponential of a coefficient is too large for a number.
+_LARGEST_LOG = 700.0
+
+
+def to_units(study: Study, scaling: Scaling) -> Array:
+    """[coefficient, parameter]: the map from the saved model's weights to its coefficients.
+
+    With more than two classes, each class is set against the first, whose own rows are zero.
+    """
+    factor, outputs = scaling.factor[0], study.outcome.outputs
+    one_class = np.diag(np.append(factor, 1.0))
+    one_class[-1, :-1] = -scaling.mean[0] * factor
+    one_class = to_harrells_basis(study.encoding, scaling.quantiles[0]) @ one_class
+    return np.kron(np.eye(outputs) - np.eye(outputs)[0], one_class) if outputs > 1 else one_class
+
+
+def to_harrells_basis(encoding: Encoding, quantiles: Array) -> Array:
+    """The map from one class's coefficients of the fitted terms, and then its intercept."""
+    change = np.eye(len(encoding.terms) + 1)
+    for spline in encoding.splines:
+        published = [-1, *range(spline.start - 1, spline.terms.stop)]
+        change[published, spline.terms] = splines.in_harrells_terms(spline.at(quantiles))
+    return change
+
+
+def unit_directions(study: Study, scaling: Scaling, estimated: Array) -> tuple[Array, Array]:
+    """`to_units` among the estimated parameters, as rows of length 1 or 0; and their lengths."""
+    rows = to_units(study, scaling) * estimated
+    lengths = np.linalg.norm(rows, axis=1)
+    return rows / np.where(lengths > 0, lengths, 1)[:, None], lengths
+
+
+def describe(
+    study: Study,
+    model: str,
+    weights: Array,
+    scaling: Scaling,
+    *,
+    errors: Array | None = None,
+    collinear: Array | None = None,
+) -> dict[str, Any]:
+    """What the results say of the saved model's equation; nothing of a network.
+
+    errors, collinear: [coefficient]. An error is 0 if there is none. With more than two classes,
+    each later class is set against the first, as "class: term".
+    """
+    if study.models[model].hidden:
+        return {}
+    encoding, conversion = study.encoding, to_units(study, scaling)
+    estimates = conversion @ weights
+    errors = np.zeros(len(estimates)) if errors is None else errors
+    collinear = np.zeros(len(estimates), dtype=bool) if collinear is None else collinear
+    coefficients = {
+        name: {
+            "estimate": float(estimates[at]),
+            "std_error": None if collinear[at] else float(f"{errors[at]:.6g}") or None,
+        }
+        for name, at in positions(study).items()
+        if conversion[at].any()
+    }
+    undetermined = {name for name, at in positions(study).items() if collinear[at]}
+    saved = SavedModel.of(study, model, weights, scaling)
+    is_imputed = ~encoding.is_built & [bool(term.features) for term in encoding.made_of]
+    return {
+        "coefficients": coefficients,
+        **odds_ratios(study, model, coefficients, undetermined),
+        "knots": knots(study, saved.quantiles),
+        "imputed": {
+            encoding.terms[term]: float(saved.mean[term])
+            for term in np.flatnonzero(is_imputed & (saved.factor > 0))
+        },
+    }
+
+
+def positions(study: Study) -> dict[str, int]:
+    """Each coefficient's place by its name, with each class's intercept first."""
+    names, outputs = [*study.encoding.terms, INTERCEPT], study.outcome.outputs
+    prefixes = [f"{group}: " for group in study.outcome.groups] if outputs > 1 else [""]
+    return {
+        prefixes[output] + names[term]: output * len(names) + term
+        for output in (range(1, outputs) if outputs > 1 else [0])
+        for term in [len(names) - 1, *range(len(names) - 1)]
+    }
+
+
+def knots(study: Study, quantiles: Array) -> dict[str, list[float]]:
+    """By feature. Knots that were learnt at the same value count once."""
+    features = list(study.features)
+    return {
+        features[spline.feature]: np.unique(spline.at(quantiles)).astype(float).tolist()
+        for spline in study.encoding.splines
+    }
+
+
+def odds_ratios(
+    study: Study, model: str, coefficients: dict[str, dict[str, Any]], collinear: set[str]
+) -> dict[str, Any]:
+    """Those that mean something, and for each other term the reason why it has none."""
+    terms, reasons = len(study.encoding.terms), _reasons_for_none(study)
+    ratios, without = {}, {}
+    for name, position in positions(study).items():
+        term = position % (terms + 1)
+        if name not in coefficients or term == terms:
+            continue
+        if study.models[model].strategy != "newton":
+            without[name] = NOT_EXACT
+        elif name in collinear:
+            without[name] = COLLINEAR
+        elif term in reasons:
+            without[name] = reasons[term]
+        else:
+            estimate, error = coefficients[name]["estimate"], coefficients[name]["std_error"]
+            if abs(estimate) + Z * (error or 0) > _LARGEST_LOG:
+                without[name] = "one unit of it is far more than its patients differ by"
+                continue
+            ratios[name] = {
+                "mean": math.exp(estimate),
+                "low": math.exp(estimate - Z * error) if error else None,
+                "high": math.exp(estimate + Z * error) if error else None,
+            }
+    return {"odds_ratios": ratios, "without_odds_ratio": without}
+
+
+def _reasons_for_none(study: Study) -> dict[int, str]:
+    """By term, as far as the study alone tells."""
+    encoding, reasons = study.encoding, {}
+    for pair in encoding.products:
+        for term, other in (pair, pair[::-1]):
+            if encoding.is_number[other]:
+                reasons[term] = f'it is the effect where "{encoding.terms[other]}" is 0'
+    for spline in encoding.splines:
+        for term in range(spline.start - 1, spline.terms.stop):
+            reasons[term] = "it is a term of a spline"
+    return reasons

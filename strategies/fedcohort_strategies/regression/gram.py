@@ -1,0 +1,55 @@
+"""The matrix from which a logistic fit starts its curvature, without its small cells.
+
+It is the Hessian of a two-class model at risk 1/2, which suits any constant risk. An entry for two
+features is a cell of their cross table. If any cell of that table has only a few patients at a
+site, the site sends zeros for it, as if the two were unrelated there. That costs the fit a few
+rounds at most, and changes nothing in its result.
+"""
+
+import numpy as np
+
+from fedcohort_core.arrays import Array
+from fedcohort_core.site.site import Site
+from fedcohort_core.site.splits import TEST
+from fedcohort_strategies.prepare import rare_terms
+from fedcohort_strategies.regression import logistic
+
+
+def own_part(site: Site) -> Array:
+    """The upper triangle, on replicate 0's training rows."""
+    matrix = logistic.hessian(site, np.zeros(len(site.study.encoding.terms) + 1))
+    if site.study.sites:
+        matrix[:-1, :-1] *= _is_sound(site)
+    return logistic.to_upper(matrix)
+
+
+def from_total(upper: Array, rows: float) -> Array:
+    """For an average row. Where the zeros leave negative curvature, its sign is turned."""
+    values, vectors = np.linalg.eigh(logistic.from_upper(upper) / rows)
+    return np.asarray((vectors * np.abs(values)) @ vectors.T)
+
+
+def _is_sound(site: Site) -> Array:
+    """[term, term]: whether each cell of their cross table is empty or has enough patients."""
+    encoding, scaling = site.study.encoding, site.scaling
+    kept, training = scaling.factor[0] > 0, site.roles[0] != TEST
+    # A variable is a number, or a group of indicators with their reference.
+    variable = np.arange(len(kept))
+    for group in encoding.groups:
+        variable[group] = group[0]
+    of_column = np.append(variable, [group[0] for group in encoding.groups]).astype(int)
+    patients = np.zeros((len(of_column), len(of_column)))
+    for rows in site.slabs() if site.shared_terms is not None else [slice(None)]:
+        terms = site.terms(0, scaling.quantiles, rows)[training[rows]]
+        flags = rare_terms.holds(terms) & kept
+        if encoding.groups:
+            references = rare_terms.references(encoding, terms, kept)
+            flags = np.hstack([flags, references[:, : len(encoding.groups)]])
+        # A patient's rows count as one at most.
+        shares = flags * np.sqrt(site.rows.shares[rows][training[rows], None]).astype(np.float32)
+        patients += shares.T @ shares
+    left, right = np.nonzero((patients > 0) & (patients < site.min_cell - 1e-3))
+    is_sound = np.ones((len(kept), len(kept)), dtype=bool)
+    is_sound[of_column[left], of_column[right]] = False
+    np.fill_diagonal(is_sound, True)
+    return is_sound[np.ix_(variable, variable)]

@@ -1,0 +1,1 @@
+"""Choosing a model's features inside each split."""
