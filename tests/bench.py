@@ -22,7 +22,7 @@ class Bench:
 
     def __init__(self, table, sites, tamper=lambda site, message, reply: reply):
         self.study, self.authority, self.tamper = (
-            parse(table).among(len(sites), simulated=True),
+            parse(table).with_site_count(len(sites), simulated=True),
             Authority.new(),
             tamper,
         )

@@ -42,7 +42,7 @@ class Recording(Bench):
         return [
             exchange
             for exchange in self.exchanges
-            if type(exchange.request).__name__ == kind and exchange.request.stage.startswith(stage)
+            if exchange.request.wire_name == kind and exchange.request.stage.startswith(stage)
         ]
 
     def one(self, kind, stage=""):

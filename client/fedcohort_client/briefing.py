@@ -118,7 +118,7 @@ def _describe(releases: list[Release]) -> Iterator[str]:
 
 def describe_audit(entries: Iterable[Entry]) -> Iterator[str]:
     """Raises BrokenChainError, after the summary of all entries before the break."""
-    sends = {kind.__name__: kind.sends for kind in _requests(Request) if hasattr(kind, "sends")}
+    sends = {kind.wire_name: kind.sends for kind in _requests(Request) if hasattr(kind, "sends")}
     counts: dict[tuple[str, str], Counter[tuple[str, str]]] = {}
     sizes: Counter[tuple[str, str, str, str]] = Counter()
     times: dict[tuple[str, str], list[str]] = {}

@@ -53,7 +53,7 @@ class Connection:
             *wire.KEEPALIVE,
             (
                 "grpc.max_receive_message_length",
-                wire.message_limit(hospital.study.among(MAX_SITES)),
+                wire.message_limit(hospital.study.with_site_count(MAX_SITES)),
             ),
             ("grpc.enable_http_proxy", int(through_proxy)),
             ("grpc.enable_retries", 0),

@@ -87,7 +87,11 @@ class Hospital:
     def join(self, sites: list[str]) -> None:
         """Take the run's sites, on which the study's replicates and so its plan depend."""
         if sites != self._sites:
-            self._sites, self._site, self.study = sites, None, self.study.among(len(sites))
+            self._sites, self._site, self.study = (
+                sites,
+                None,
+                self.study.with_site_count(len(sites)),
+            )
             self._plan = None
 
     @property

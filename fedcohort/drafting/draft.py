@@ -20,7 +20,7 @@ from fedcohort_core.arrays import Array
 from fedcohort_core.errors import InputError
 from fedcohort_core.site.site import MIN_CELL
 from fedcohort_core.study.dictionary import MAX_CLASSES, spelling
-from fedcohort_core.study.study import Study
+from fedcohort_strategies.studies import study_from_toml
 
 _NEGATIVE = (
     0.0,
@@ -71,7 +71,7 @@ def draft(
 ) -> Draft:
     given = list(filter(None, [outcome, identifier, site_column]))
     found = _draft(read_table(data, given, None, mapping=mapping), given, positive, identifier)
-    read_rows(Study.from_toml(found.text, "The draft"), data, mapping=mapping)
+    read_rows(study_from_toml(found.text, "The draft"), data, mapping=mapping)
     return found
 
 

@@ -41,7 +41,7 @@ def run(
     saved: SavedModel | None = None,
 ) -> Findings:
     """homes: where the sites keep their own results, if those are wanted."""
-    study, authority = study.among(len(sites), simulated=True), Authority.new()
+    study, authority = study.with_site_count(len(sites), simulated=True), Authority.new()
     kits = {name: authority.kit(name, "site", _LOOPBACK) for name in sites}
     federation = Federation(sorted(sites), authority.pem, admits=lambda _: True)
     coordinator = Coordinator(

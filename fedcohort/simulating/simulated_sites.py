@@ -49,7 +49,7 @@ def attend(study: Study, kit: Kit, rows: Rows, homes: Path | None, level: int) -
 def pooled_site(study: Study, sites: Mapping[str, Rows]) -> Site:
     """One site with every row, and the same splits."""
     study, names = (
-        study.among(0),
+        study.with_site_count(0),
         sorted(filter(lambda n: study.has_enough_cases(sites[n]), sites), key=str.casefold),
     )
     site = Site(

@@ -16,7 +16,7 @@ from fedcohort_core.site.rows import Rows
 from fedcohort_core.site.splits import TEST
 from fedcohort_core.study.study import Study
 from fedcohort_server.conduct import Findings
-from fedcohort_strategies.outcomes.classes.problems import problems_of
+from fedcohort_strategies.outcomes.classes.problems import one_vs_rest
 
 MOST_EPSILONS = 20
 
@@ -37,7 +37,7 @@ def measure(
 ) -> list[dict[str, Any]]:
     """For each study, each model's mean and range over the repeats, on all test rows."""
     points = []
-    for study in (study.among(len(sites), simulated=True) for study in studies):
+    for study in (study.with_site_count(len(sites), simulated=True) for study in studies):
         findings, site = run(study), pooled_site(study, sites)
         assert findings.scaling
         site.scaling = findings.scaling
@@ -49,7 +49,7 @@ def measure(
                 logits = study.network(name).logits(
                     weights[replicate], site.inputs(replicate, rows)
                 )
-                problems = problems_of(logits, site.truth[rows], np.zeros(logits.shape[1]))
+                problems = one_vs_rest(logits, site.truth[rows], np.zeros(logits.shape[1]))
                 areas = [ranks.placements(p.scores, p.truth)[0].mean() for p in problems]
                 found.append([np.mean(areas), problems[0].correct.mean()])
             models[name] = dict(

@@ -36,7 +36,7 @@ class RunRecord(BaseModel):
 
 
 @dataclass
-class Effort:
+class StageCost:
     """What a stage has taken. asked: by kind of request. trace: some weights, by round."""
 
     asked: Counter[str] = field(default_factory=Counter)
@@ -53,16 +53,16 @@ class Effort:
         return {"seconds ": np.array(self.seconds), **asked, **trace}
 
     @classmethod
-    def taken_from(cls, saved: Arrays) -> Effort:
+    def taken_from(cls, saved: Arrays) -> StageCost:
         """Removes its own arrays, which a space in the name sets apart from a state's."""
-        effort = cls(seconds=float(saved.pop("seconds ")))
+        cost = cls(seconds=float(saved.pop("seconds ")))
         for key in [key for key in saved if " " in key]:
             what, which = key.split()
             if what == "asked":
-                effort.asked[which] = int(saved.pop(key))
+                cost.asked[which] = int(saved.pop(key))
             else:
-                effort.trace[int(which)] = saved.pop(key)
-        return effort
+                cost.trace[int(which)] = saved.pop(key)
+        return cost
 
 
 class Checkpoints:
@@ -105,9 +105,9 @@ class Checkpoints:
         self.record = self.record.model_copy(update=changes)
         files.write(self._folder / _RECORD, self.record.model_dump_json(), private=True)
 
-    def save(self, stage: Stage, state: Record, effort: Effort) -> None:
+    def save(self, stage: Stage, state: Record, cost: StageCost) -> None:
         """A full disk doesn't stop the run, which then only has further to go back."""
-        data = arrays.to_bytes(arrays.pack(state) | effort.to_arrays())
+        data = arrays.to_bytes(arrays.pack(state) | cost.to_arrays())
         try:
             files.write(self._path(stage), data, private=True)
             self._full = False
@@ -116,13 +116,13 @@ class Checkpoints:
                 log.warning("The coordinator cannot save its state: %s.", error.strerror)
             self._full = True
 
-    def load[R: Record](self, stage: Stage, kind: type[R]) -> tuple[R, Effort] | None:
+    def load[R: Record](self, stage: Stage, kind: type[R]) -> tuple[R, StageCost] | None:
         if not self._path(stage).exists():
             return None
         try:
             saved = arrays.from_bytes(self._path(stage).read_bytes())
-            effort = Effort.taken_from(saved)
-            return arrays.unpack(kind, saved), effort
+            cost = StageCost.taken_from(saved)
+            return arrays.unpack(kind, saved), cost
         except SafetensorError, KeyError, TypeError:
             raise self._damaged(self._path(stage).name) from None
 

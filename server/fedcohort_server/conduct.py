@@ -15,7 +15,7 @@ from fedcohort_core.site.splits import untested_classes
 from fedcohort_core.study.encoding import Scaling
 from fedcohort_core.study.study import Study
 from fedcohort_server import results
-from fedcohort_server.checkpoints import Effort
+from fedcohort_server.checkpoints import StageCost
 from fedcohort_server.driver import Driver
 from fedcohort_strategies.outcomes.classes import heterogeneity, metrics
 from fedcohort_strategies.outcomes.classes.evaluate import Evaluate
@@ -62,7 +62,7 @@ def conduct(
     coverage = driver.run(cover, Coverage(counts.min_cell, untested))
     table = _table_one(study, driver, counts.min_cell) if study.report.table_one else None
     votes = driver.run(
-        oddities.Oddities(study, stages.of_study(study, "oddities")), oddities.Votes()
+        oddities.SiteOutlierCheck(study, stages.of_study(study, "oddities")), oddities.Votes()
     )
     if saved:
         adoption = Standardise(study, stages.of_study(study, "scaling"))
@@ -90,7 +90,7 @@ def conduct(
         entry |= _test(study, name, driver, coverage, thresholds, weights[name], pooled)
         entry["cautions"] += results.cautions(study, entry["metrics"]["federated"], moments.scaling)
         found["models"][name] = entry
-    found["releases"] = results.releases(driver.grid.plan, driver.efforts)
+    found["releases"] = results.releases(driver.grid.plan, driver.costs)
     return Findings(found, weights, moments.scaling)
 
 
@@ -125,12 +125,12 @@ def trained(
         for release in driver.grid.plan.values()
         if release.stage.model == name and release.stage.kind in stages.FITTING
     ]
-    efforts = [driver.efforts[stage] for stage in {release.stage.name for release in spent}]
+    costs = [driver.costs[stage] for stage in {release.stage.name for release in spent}]
     return np.concatenate(weights), {
         "type": study.models[name].type,
         "strategy": study.models[name].strategy,
-        "rounds": sum(effort.exchanges for effort in efforts),
-        "train_seconds": sum(effort.seconds for effort in efforts),
+        "rounds": sum(effort.exchanges for effort in costs),
+        "train_seconds": sum(effort.seconds for effort in costs),
         "bytes_sent": _bytes_sent(driver, spent),
         **(described or {}),
         "cautions": list(dict.fromkeys(cautions)),
@@ -138,7 +138,7 @@ def trained(
 
 
 def _bytes_sent(driver: Driver, releases: Iterable[Release]) -> int:
-    return sum(r.bytes * driver.efforts[r.stage.name].asked[r.request.__name__] for r in releases)
+    return sum(r.bytes * driver.costs[r.stage.name].asked[r.request.wire_name] for r in releases)
 
 
 def _test(
@@ -172,7 +172,7 @@ def _test(
         overall_only = driver.run(method, method.initial_for_subgroup(coverage, federated)).overall
         found["subgroups"][subgroup.name] = metrics.estimates(METRICS, overall_only)
     found["learning"] = None
-    trace = driver.efforts.get(stages.training(study, name)[0].name, Effort()).trace
+    trace = driver.costs.get(stages.training(study, name)[0].name, StageCost()).trace
     if trace and found["metrics"]["federated"]["all"]["auroc"]:
         rounds, first = sorted(trace), stages.training(study, name)[0]
         own = (release for release in driver.grid.plan.values() if release.stage == first)

@@ -47,7 +47,7 @@ def conduct_private(study: Study, driver: Driver) -> Findings:
             "subgroups": {},
             "learning": None,
         }
-    found["releases"] = results.releases(plan, driver.efforts)
+    found["releases"] = results.releases(plan, driver.costs)
     return Findings(found, weights, scaling)
 
 

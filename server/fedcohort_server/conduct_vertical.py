@@ -11,7 +11,7 @@ from fedcohort_core.protocol import envelope
 from fedcohort_core.protocol.request import Request
 from fedcohort_core.protocol.stages import Stage
 from fedcohort_server import relay, results
-from fedcohort_server.checkpoints import Effort
+from fedcohort_server.checkpoints import StageCost
 from fedcohort_server.driver import Driver
 from fedcohort_server.results import whole
 from fedcohort_strategies.designs.vertical.requests import JointResults, Overlap, Turn
@@ -62,13 +62,13 @@ def conduct_vertical(
         for side, party in enumerate((study.holder, study.partner))
         if own[relay.TURNS]
     ]
-    return found | {"releases": letters + results.releases(driver.grid.plan, driver.efforts)}
+    return found | {"releases": letters + results.releases(driver.grid.plan, driver.costs)}
 
 
 def _ask(driver: Driver, kind: type[Request], stage: Stage) -> Arrays:
     messages = envelope.address(kind(stage=stage.name), driver.grid.get_node_ids())
     (reply,) = driver.grid.send_and_receive(messages)
-    driver.efforts.setdefault(stage.name, Effort()).asked[kind.__name__] = 1
+    driver.costs.setdefault(stage.name, StageCost()).asked[kind.__name__] = 1
     return arrays.from_bytes(envelope.body_of(reply))
 
 

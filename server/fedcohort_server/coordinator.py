@@ -100,7 +100,7 @@ class Coordinator:
             raise InputError("No site has the cohort's min_cases. `fedcohort cohort` shows why.")
         self.federation, self.study = (
             replace(self.federation, sites=sites),
-            self.study.among(len(sites)),
+            self.study.with_site_count(len(sites)),
         )
         return leaving
 

@@ -71,7 +71,9 @@ def deployed(
             return name_of(certificate) in roster and _members(kit_folder).admits(certificate)
 
         federation = Federation(roster, kit.authority, admits)
-        yield Coordinator(study.among(len(roster)), text, federation, out, checkpoints, saved=saved)
+        yield Coordinator(
+            study.with_site_count(len(roster)), text, federation, out, checkpoints, saved=saved
+        )
 
 
 def serve(

@@ -9,7 +9,7 @@ from fedcohort_core.arrays import Record
 from fedcohort_core.protocol import stages
 from fedcohort_core.protocol.method import Method, Trainer
 from fedcohort_core.protocol.stages import Stage
-from fedcohort_server.checkpoints import Checkpoints, Effort
+from fedcohort_server.checkpoints import Checkpoints, StageCost
 from fedcohort_server.secure_grid import SecureSumGrid
 
 # Sites answer a repeated exchange alike, so all that a crash costs is the time since the last save.
@@ -27,37 +27,37 @@ class Driver:
         self, grid: SecureSumGrid, checkpoints: Checkpoints | None, progress: Progress
     ) -> None:
         self.grid, self.checkpoints, self.progress = grid, checkpoints, progress
-        self.efforts: dict[str, Effort] = {}
+        self.costs: dict[str, StageCost] = {}
 
     def run[S: Record](self, method: Method[S], state: S) -> S:
-        stage, effort = method.stage, Effort()
+        stage, cost = method.stage, StageCost()
         if self.checkpoints and (saved := self.checkpoints.load(stage, type(state))):
-            state, effort = saved
-        self.efforts[stage.name] = effort
+            state, cost = saved
+        self.costs[stage.name] = cost
         trainer = method if isinstance(method, Trainer) else None
         total, trace = trainer.model.rounds if trainer else None, _tracer(trainer)
-        start = time.perf_counter() - effort.seconds
+        start = time.perf_counter() - cost.seconds
         due = time.perf_counter() + _SAVE_EVERY_SECONDS
         if request := method.ask(state):
-            self.progress(stage, effort.exchanges, total)
+            self.progress(stage, cost.exchanges, total)
         while request:
             state = method.exchange(state, request, self.grid)
-            effort.asked[type(request).__name__] += 1
+            cost.asked[request.wire_name] += 1
             request = method.ask(state)
             if trainer:
                 trainer.check(state)
-                trace(state, effort, request is None)
+                trace(state, cost, request is None)
             now = time.perf_counter()
-            effort.seconds = now - start
+            cost.seconds = now - start
             if self.checkpoints and (now >= due or not request):
-                self.checkpoints.save(stage, state, effort)
+                self.checkpoints.save(stage, state, cost)
                 took = time.perf_counter() - now
                 due = now + max(_SAVE_EVERY_SECONDS, _WORK_PER_SAVE * took)
-            self.progress(stage, effort.exchanges, total if request else effort.exchanges)
+            self.progress(stage, cost.exchanges, total if request else cost.exchanges)
         return state
 
 
-def _tracer[S: Record](trainer: Trainer[S] | None) -> Callable[[S, Effort, bool], None]:
+def _tracer[S: Record](trainer: Trainer[S] | None) -> Callable[[S, StageCost, bool], None]:
     """Keeps a few replicates' weights at the traced rounds and the last, for learning curves."""
     if trainer is None or trainer.stage.replicates.start:
         return lambda *_: None
@@ -67,8 +67,8 @@ def _tracer[S: Record](trainer: Trainer[S] | None) -> Callable[[S, Effort, bool]
         stages.traced_rounds(study, model),
     )
 
-    def trace(state: S, effort: Effort, last: bool) -> None:
-        if replicates and (last or effort.exchanges in rounds):
-            effort.trace[effort.exchanges] = trainer.current(state)[replicates].astype(np.float32)
+    def trace(state: S, cost: StageCost, last: bool) -> None:
+        if replicates and (last or cost.exchanges in rounds):
+            cost.trace[cost.exchanges] = trainer.current(state)[replicates].astype(np.float32)
 
     return trace

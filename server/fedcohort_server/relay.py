@@ -16,7 +16,7 @@ from fedcohort_core.arrays import Array
 from fedcohort_core.errors import FedcohortError
 from fedcohort_core.protocol import envelope
 from fedcohort_core.protocol.stages import Stage
-from fedcohort_server.checkpoints import Effort
+from fedcohort_server.checkpoints import StageCost
 from fedcohort_server.driver import Driver
 from fedcohort_strategies.designs.vertical.requests import Turn
 from fedcohort_strategies.designs.vertical.study import VerticalStudy
@@ -71,7 +71,7 @@ class Relay:
             now = time.perf_counter()
             spent[model, [TURNS, SECONDS, BYTES + turn % 2]] += 1, now - start, letter.size
             if self.driver.checkpoints and (now > due or all(done)):
-                self.driver.checkpoints.save(STAGE, self.traffic, Effort())
+                self.driver.checkpoints.save(STAGE, self.traffic, StageCost())
                 due = now + _SAVE_EVERY_SECONDS
             if all(done):
                 break

@@ -14,7 +14,7 @@ from fedcohort_core.protocol.plan import Plan
 from fedcohort_core.results import names
 from fedcohort_core.study.encoding import Scaling
 from fedcohort_core.study.study import Study
-from fedcohort_server.checkpoints import Effort
+from fedcohort_server.checkpoints import StageCost
 from fedcohort_strategies.outcomes.classes import metrics, risk_bins
 from fedcohort_strategies.outcomes.classes.evaluate import Assessment
 from fedcohort_strategies.outcomes.classes.gain import Differences
@@ -114,11 +114,11 @@ def learning(rounds: list[int], found: Array) -> dict[str, Any]:
     return {"rounds": rounds} | {name: _listed(line) for name, line in lines}
 
 
-def releases(plan: Plan, efforts: Mapping[str, Effort]) -> list[dict[str, Any]]:
+def releases(plan: Plan, costs: Mapping[str, StageCost]) -> list[dict[str, Any]]:
     """What left each site, which is the same for all."""
     found: dict[tuple[str, str], dict[str, Any]] = {}
     for (stage, kind), release in plan.items():
-        times = efforts[stage].asked[kind] if stage in efforts else 0
+        times = costs[stage].asked[kind] if stage in costs else 0
         if times and release.size:
             model, request = release.stage.model, release.request
             blank = {"model": model, "kind": kind, "what": request.sends, "form": request.release}

@@ -15,7 +15,7 @@ from fedcohort_strategies.outcomes.classes.gain import Gain
 from fedcohort_strategies.outcomes.classes.learning import LearningCurves
 from fedcohort_strategies.prepare.census import Census
 from fedcohort_strategies.prepare.coverage import Cover
-from fedcohort_strategies.prepare.oddities import Oddities
+from fedcohort_strategies.prepare.oddities import SiteOutlierCheck
 from fedcohort_strategies.prepare.quantiles import Quantiles
 from fedcohort_strategies.prepare.standardise import Standardise
 from fedcohort_strategies.prepare.table_one import TableOne
@@ -29,7 +29,7 @@ _METHODS: dict[Kind, Callable[[Study, Stage], Method[Any]]] = {
     "coverage": Cover,
     "table_quantiles": Quantiles,
     "table": TableOne,
-    "oddities": Oddities,
+    "oddities": SiteOutlierCheck,
     "private_census": PrivateCensus,
     "private_table": PrivateTable,
     "private_centring": Centring,

@@ -63,14 +63,15 @@ _TEXTS = "kind", "stage", "fields", "keying"
 def address(question: BaseModel, nodes: list[int]) -> list[Message]:
     """The same question for each node."""
     if isinstance(question, Request):
-        names, stage = question.array_fields(), question.stage
+        kind, names, stage = question.wire_name, question.array_fields(), question.stage
         content = _content(arrays.to_bytes({name: getattr(question, name) for name in names}))
     else:
-        names, stage, content = frozenset(), "", _content(b"")
+        kind, names, stage = type(question).__name__, frozenset(), ""
+        content = _content(b"")
     content["head"] = ConfigRecord(
         {
             "protocol": PROTOCOL,
-            "kind": type(question).__name__,
+            "kind": kind,
             "stage": stage,
             "fields": question.model_dump_json(exclude=set(names)),
         }

@@ -60,7 +60,7 @@ def plan(study: Study) -> Plan:
         for kind, times in kinds.items()
     )
     return {
-        (release.stage.name, release.request.__name__): _with_noise(study, release)
+        (release.stage.name, release.request.wire_name): _with_noise(study, release)
         for release in releases
     }
 
@@ -120,16 +120,16 @@ def _questions(study: Study) -> Questions:
         yield stages.of_study(study, "table"), table
     yield stages.of_study(study, "oddities"), _usual(description.BandVotes, description.Compare)
     if study.external:
-        yield stages.of_study(study, "scaling"), _usual(preparation.Adopt)
+        yield stages.of_study(study, "scaling"), _usual(preparation.SetScaling)
         yield from _testing(study, *study.models)
         return
     yield from _quantiles(study, stages.of_study(study, "quantiles"))
     scaling = _usual(
-        preparation.Holders,
+        preparation.TermPatientCounts,
         preparation.References,
         preparation.Sums,
         preparation.Squares,
-        preparation.Adopt,
+        preparation.SetScaling,
     )
     if study.encoding.is_built.any():
         scaling[preparation.Sums] = 2
@@ -154,7 +154,7 @@ def _private_questions(study: Study) -> Questions:
 
 def _quantiles(study: Study, stage: Stage) -> Questions:
     if stages.quantile_targets(study, stage):
-        yield stage, _usual(preparation.ValueCounts, preparation.Below)
+        yield stage, _usual(preparation.ValueCounts, preparation.CountsBelowCuts)
 
 
 def _training(study: Study, model: str) -> Questions:

@@ -1,13 +1,13 @@
 """Every question that a coordinator can put to a site, and the shape of its answer."""
 
 from functools import cache
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 from fedcohort_core.arrays import Shapes
-from fedcohort_core.protocol.secure_sum import WIDE, Words
+from fedcohort_core.protocol.secure_sum import WIDE, FixedPointFormat
 from fedcohort_core.protocol.stages import Stage
 from fedcohort_core.study.study import Study
 
@@ -17,6 +17,7 @@ class Request(BaseModel):
 
     release: "sum" replies are masked, so only their total can be read. "each" replies are in the
         clear, after the site's disclosure rules. "relay" replies are sealed for the other party.
+    wire_name: what messages, audit logs and results call it. It is the class's name unless given.
     sends: what the reply holds, in a data steward's words.
     counts: the arrays of a clear reply that are parts of a breakdown, and so are rounded.
     times: how often a stage may ask it, unless the plan takes that from the study.
@@ -27,14 +28,19 @@ class Request(BaseModel):
     model_config = ConfigDict(arbitrary_types_allowed=True, extra="forbid", frozen=True)
 
     release: ClassVar[Literal["sum", "each", "relay"]] = "sum"
+    wire_name: ClassVar[str]
     sends: ClassVar[str]
     counts: ClassVar[tuple[str, ...]] = ()
     times: ClassVar[int] = 1
     noised_in_steps: ClassVar[bool] = False
-    words: ClassVar[Words] = WIDE
+    words: ClassVar[FixedPointFormat] = WIDE
 
     stage: str
     round: int = Field(0, ge=0)
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        cls.wire_name = cls.__dict__.get("wire_name", cls.__name__)
 
     @classmethod
     def reply_shape(cls, study: Study, stage: Stage) -> Shapes:
@@ -48,7 +54,7 @@ class Request(BaseModel):
     @property
     def exchange(self) -> tuple[str, str, int]:
         """What tells it from every other request of a run."""
-        return self.stage, type(self).__name__, self.round
+        return self.stage, self.wire_name, self.round
 
     def share(self, place: int) -> float:
         """What the site in that place multiplies its reply by, once the noise is in it."""

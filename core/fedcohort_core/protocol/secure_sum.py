@@ -30,7 +30,7 @@ class OutOfRangeError(ArithmeticError):
     """A value is not finite, or could overflow the total."""
 
 
-class Words(NamedTuple):
+class FixedPointFormat(NamedTuple):
     """Fixed point. of_a_mean: each site weights its values, which are in range, by its share."""
 
     dtype: np.dtype[Any]
@@ -43,14 +43,14 @@ class Words(NamedTuple):
         return 2.0 ** (8 * self.dtype.itemsize - 1) / self.one
 
 
-WIDE = Words(np.dtype("<u8"), ONE)
+WIDE = FixedPointFormat(np.dtype("<u8"), ONE)
 # Half the bytes, for the rounds of training: a mean below 128, as fine as single precision at 1.
-NARROW = Words(np.dtype("<u4"), 2.0**24, of_a_mean=True)
+NARROW = FixedPointFormat(np.dtype("<u4"), 2.0**24, of_a_mean=True)
 # Words that a site has padded itself, which are added as they are.
-RAW = Words(np.dtype("<u8"), 1.0)
+RAW = FixedPointFormat(np.dtype("<u8"), 1.0)
 
 
-def to_fixed(arrays: Arrays, shapes: Shapes, sites: int, form: Words = WIDE) -> Array:
+def to_fixed(arrays: Arrays, shapes: Shapes, sites: int, form: FixedPointFormat = WIDE) -> Array:
     """All arrays as one vector of words. Refuses, never clips, a value that could overflow."""
     if form is RAW:
         return np.concatenate([arrays[name].ravel() for name in shapes], dtype=RAW.dtype)
@@ -67,7 +67,7 @@ def to_fixed(arrays: Arrays, shapes: Shapes, sites: int, form: Words = WIDE) -> 
     return words.view(form.dtype)
 
 
-def from_fixed(total: Array, shapes: Shapes, form: Words = WIDE) -> Arrays:
+def from_fixed(total: Array, shapes: Shapes, form: FixedPointFormat = WIDE) -> Arrays:
     values = total if form is RAW else total.view(f"<i{form.dtype.itemsize}") / form.one
     arrays, start = {}, 0
     for name, shape in shapes.items():

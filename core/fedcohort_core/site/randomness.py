@@ -61,7 +61,7 @@ class Randomness:
         return -float(ndtri_exp(scales * math.log(_TAIL) + math.log(uniform)))
 
 
-def lots(rows: Rows, secret: bytes, replicates: int, *labels: object) -> Array:
+def patient_draws(rows: Rows, secret: bytes, replicates: int, *labels: object) -> Array:
     """[replicate, row] in (0, 1): a keyed hash of each patient, which no other patient can move."""
     blocks = np.zeros((len(rows), 2), "<u8")
     blocks[:, 0] = rows.identity if rows.identity.size else _contents(rows)

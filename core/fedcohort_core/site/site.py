@@ -157,7 +157,7 @@ class Site:
     @cached_property
     def alone(self) -> Site:
         """The same rows and splits, knowing nothing of the federation."""
-        study = self.study.among(0)
+        study = self.study.with_site_count(0)
         site = Site(study, self.rows, self.secret, roles=self.roles[: study.replicates])
         site.shared_terms = self.shared_terms
         if study.preprocessing.impute == "knn":

@@ -96,9 +96,12 @@ def fewest_to_split(study: Study, min_cell: int) -> int:
 
 def _private_roles(study: Study, rows: Rows, secret: bytes) -> Array:
     """Each patient's own lot decides, since stratifying would let one patient move others."""
-    from fedcohort_core.site.randomness import lots
+    from fedcohort_core.site.randomness import patient_draws
 
     validation, test = study.validation, rows.test[None]
     if not validation.split:
-        test = lots(rows, secret, study.replicates, validation.seed) < validation.test_fraction
+        test = (
+            patient_draws(rows, secret, study.replicates, validation.seed)
+            < validation.test_fraction
+        )
     return np.where(test, TEST, 1 + rows.patient % FOLDS).astype(np.uint8)

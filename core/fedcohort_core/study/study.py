@@ -57,7 +57,7 @@ class Study(Settings):
     _sites: int = PrivateAttr(0)
     _simulated: bool = PrivateAttr(False)
 
-    def among(self, sites: int, *, simulated: bool | None = None) -> Self:
+    def with_site_count(self, sites: int, *, simulated: bool | None = None) -> Self:
         """The study as run by that many sites, each of which may be left out in a replicate."""
         study = self.model_copy()
         study._sites = sites

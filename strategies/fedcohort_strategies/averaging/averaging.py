@@ -3,9 +3,9 @@
 A variant changes `steps`, `local` or `update`.
 
 Unless the study sets `rounds`, a logistic model runs until it is settled, as in `settling`, and a
-network stops early. Each replicate of the network then has a scout: a twin that
+network stops early. Each replicate of the network then has a twin: a twin that
 starts from the same weights and trains without the holdout rows. The replicate trains on all its
-training rows, and keeps the weights of the round in which its scout did best on the holdout.
+training rows, and keeps the weights of the round in which its twin did best on the holdout.
 """
 
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ from fedcohort_core.site.splits import FOLDS, HOLDOUT, generator
 from fedcohort_core.study.encoding import Scaling
 from fedcohort_strategies.averaging import settling
 from fedcohort_strategies.dense import balance
-from fedcohort_strategies.dense.steps import Member, Steps, Tilt, usual_steps
+from fedcohort_strategies.dense.steps import GradientCorrection, Steps, TrainingSet, usual_steps
 from fedcohort_strategies.regression import coefficients
 from fedcohort_strategies.regression.requests import Update
 
@@ -40,9 +40,9 @@ _LARGEST = Update.words.limit - 1
 @dataclass(frozen=True)
 class Averages:
     """
-    weights: [member, parameter], the replicates and then any scouts. ratios: as in `Trainer`.
+    weights: [member, parameter], the replicates and then any twins. ratios: as in `Trainer`.
     memory: whatever a variant carries from round to round.
-    With early stopping, for each replicate: its training `rows`, its `best` weights, its scout's
+    With early stopping, for each replicate: its training `rows`, its `best` weights, its twin's
     `best_loss`, the `best_round`, the last round of `progress`, and the loss then, its `mark`.
     A model that settles has as `best` the mean of the window that ended in its `best_round`, and
     the sum of the `window` so far, its weights' `precision`, and its last `drift` between windows.
@@ -78,7 +78,7 @@ class Averaging(Trainer[Averages]):
     def steps(self) -> Steps:
         return Steps.of(self.model, penalised=self._stops_early)
 
-    def local(self, request: Update, site: Site, members: Sequence[Member]) -> Arrays:
+    def local(self, request: Update, site: Site, members: Sequence[TrainingSet]) -> Arrays:
         """A site's part of a round. Each array is [member, parameter], and is averaged."""
         return {"weights": self.trained(request, site, members)}
 
@@ -87,7 +87,11 @@ class Averaging(Trainer[Averages]):
         return replace(state, weights=means["weights"])
 
     def trained(
-        self, request: Update, site: Site, members: Sequence[Member], tilt: Tilt = Tilt()
+        self,
+        request: Update,
+        site: Site,
+        members: Sequence[TrainingSet],
+        correction: GradientCorrection = GradientCorrection(),
     ) -> Array:
         learner, steps = site.learner(self.stage.model), self.steps()
         if self._settles and not self.model.learning_rate and steps.optimizer == "sgd":
@@ -96,7 +100,9 @@ class Averaging(Trainer[Averages]):
             longer = float(4 * variance[0]) ** -self.rarity_power
             steps = replace(steps, learning_rate=steps.learning_rate * longer)
         to_send = bool(self.study.sites)
-        return learner.train(request.weights, members, request.round, steps, tilt, to_send=to_send)
+        return learner.train(
+            request.weights, members, request.round, steps, correction, to_send=to_send
+        )
 
     def initial(self, scaling: Scaling, first: Averages | None = None) -> Averages:
         replicates, weights = self.stage.replicates, self.first_weights(scaling)
@@ -157,14 +163,14 @@ class Averaging(Trainer[Averages]):
     def answer(self, request: Request, site: Site) -> Arrays:
         assert isinstance(request, Update)
         replicates, reply = self.stage.replicates, {}
-        members = [Member(replicate) for replicate in replicates]
+        members = [TrainingSet(replicate) for replicate in replicates]
         share, total = site.cached("share", self.stage, lambda: self._share(site))
         if self._stops_early:
-            scouts = request.weights[len(members) :]
-            loss = site.learner(self.stage.model).holdout_loss(scouts, replicates)
+            twins = request.weights[len(members) :]
+            loss = site.learner(self.stage.model).holdout_loss(twins, replicates)
             # A site's holdout rows are a part of its share, so this too is a weighted mean.
             reply["holdout_loss"] = np.minimum(loss / total, share * _LARGEST)
-            members += [Member(replicate, HOLDOUT) for replicate in replicates]
+            members += [TrainingSet(replicate, HOLDOUT) for replicate in replicates]
             share = np.tile(share, 2)
         sampled = self._sampled(site, request.round)
         if self.model.site_fraction < 1:
@@ -239,7 +245,7 @@ def _with_window(state: Averages) -> Averages:
 
 
 def _keep_best(state: Averages, loss: Array, patient: Array) -> Averages:
-    """loss: [replicate], of the scouts' weights as they were sent out."""
+    """loss: [replicate], of the twins' weights as they were sent out."""
     better = patient & (loss <= state.best_loss * (1 + _SLACK / np.sqrt(state.rows / FOLDS)))
     progressed = patient & (loss < state.mark * (1 - _PROGRESS))
     return replace(

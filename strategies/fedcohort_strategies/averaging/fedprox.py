@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from fedcohort_core.arrays import Arrays
 from fedcohort_core.site.site import Site
 from fedcohort_strategies.averaging.averaging import Averaging
-from fedcohort_strategies.dense.steps import Member, Tilt
+from fedcohort_strategies.dense.steps import GradientCorrection, TrainingSet
 from fedcohort_strategies.regression.requests import Update
 
 
 class FedProx(Averaging):
-    def local(self, request: Update, site: Site, members: Sequence[Member]) -> Arrays:
-        tilt = Tilt(pull=self.model.mu, push=-self.model.mu * request.weights)
-        return {"weights": self.trained(request, site, members, tilt)}
+    def local(self, request: Update, site: Site, members: Sequence[TrainingSet]) -> Arrays:
+        correction = GradientCorrection(pull=self.model.mu, push=-self.model.mu * request.weights)
+        return {"weights": self.trained(request, site, members, correction)}

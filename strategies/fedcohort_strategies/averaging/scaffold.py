@@ -12,7 +12,7 @@ import numpy as np
 from fedcohort_core.arrays import Arrays
 from fedcohort_core.site.site import Site
 from fedcohort_strategies.averaging.averaging import Averages, Averaging
-from fedcohort_strategies.dense.steps import Member, Tilt
+from fedcohort_strategies.dense.steps import GradientCorrection, TrainingSet
 from fedcohort_strategies.regression.requests import Update
 
 
@@ -25,13 +25,13 @@ class Scaffold(Averaging):
         memory = np.stack([state.weights, means["gradient"]]).astype(np.float32)
         return replace(state, weights=means["weights"], memory=memory)
 
-    def local(self, request: Update, site: Site, members: Sequence[Member]) -> Arrays:
-        learner, tilt = site.learner(self.stage.model), Tilt()
+    def local(self, request: Update, site: Site, members: Sequence[TrainingSet]) -> Arrays:
+        learner, correction = site.learner(self.stage.model), GradientCorrection()
         if request.memory.size:
             last, control = request.memory
             key = self.stage, request.round - 1
             own = site.cached("control", key, lambda: learner.gradient(last, members))
-            tilt = Tilt(push=control - own)
+            correction = GradientCorrection(push=control - own)
         key = self.stage, request.round
         gradient = site.cached("control", key, lambda: learner.gradient(request.weights, members))
-        return {"weights": self.trained(request, site, members, tilt), "gradient": gradient}
+        return {"weights": self.trained(request, site, members, correction), "gradient": gradient}

@@ -16,7 +16,7 @@ from torch.nn.functional import softplus
 from fedcohort_core import devices
 from fedcohort_core.arrays import Array
 from fedcohort_strategies.dense.network import Network
-from fedcohort_strategies.dense.steps import Tilt
+from fedcohort_strategies.dense.steps import GradientCorrection
 
 _relu_backward = torch.ops.aten.threshold_backward.grad_input
 
@@ -97,16 +97,18 @@ class Stack:
         learning_rate: float,
         decay: Array,
         noise: Noise | None = None,
-        tilt: Tilt = Tilt(),
+        correction: GradientCorrection = GradientCorrection(),
     ) -> Array:
         """Take a step on each batch, with a fresh optimiser.
 
         weights: [replicate, parameter]. decay: [replicate], on all weights but the biases.
         """
         self._load(weights)
-        penalty = self._penalty(decay).add_(tilt.pull) if decay.any() or tilt.pull else None
-        push = None if tilt.push is None else self._stacked(tilt.push)
-        frozen = self._gradient[: tilt.frozen * len(weights)] if tilt.frozen else None
+        penalty = (
+            self._penalty(decay).add_(correction.pull) if decay.any() or correction.pull else None
+        )
+        push = None if correction.push is None else self._stacked(correction.push)
+        frozen = self._gradient[: correction.frozen * len(weights)] if correction.frozen else None
         update = _Adam(self._weights, self._gradient) if optimizer == "adam" else None
         for inputs, outcome, weight, *patients in _steps(slabs, self._device):
             self._differentiate(inputs, outcome, weight, noise.clip if noise else None)

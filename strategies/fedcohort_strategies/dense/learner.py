@@ -14,7 +14,7 @@ from fedcohort_core.arrays import Array
 from fedcohort_core.site.splits import HOLDOUT, TEST, generator
 from fedcohort_strategies.dense import balance
 from fedcohort_strategies.dense.kernel import Batches, Stack
-from fedcohort_strategies.dense.steps import Member, Steps, Tilt, usual_steps
+from fedcohort_strategies.dense.steps import GradientCorrection, Steps, TrainingSet, usual_steps
 
 if TYPE_CHECKING:
     from fedcohort_core.site.site import Site
@@ -46,10 +46,10 @@ class Learner:
     def train(
         self,
         weights: Array,
-        members: Sequence[Member],
+        members: Sequence[TrainingSet],
         round: int,
         steps: Steps,
-        tilt: Tilt = Tilt(),
+        correction: GradientCorrection = GradientCorrection(),
         *,
         to_send: bool = False,
     ) -> Array:
@@ -70,14 +70,16 @@ class Learner:
                     optimizer=steps.optimizer,
                     learning_rate=steps.learning_rate,
                     decay=steps.decay(self._total[[member.replicate for member in chosen]]),
-                    tilt=tilt if tilt.push is None else tilt._replace(push=tilt.push[block]),
+                    correction=correction
+                    if correction.push is None
+                    else correction._replace(push=correction.push[block]),
                 )
                 if is_guarded:
                     np.copyto(after, before, where=stack.moved_by_few(self._fewest_movers))
                 trained[block] = after
         return trained
 
-    def gradient(self, weights: Array, members: Sequence[Member]) -> Array:
+    def gradient(self, weights: Array, members: Sequence[TrainingSet]) -> Array:
         """[member, parameter]: of the mean loss on each member's rows, with no penalty.
 
         In a federation it is zero for a hidden neuron to which too few patients contribute.
@@ -111,12 +113,12 @@ class Learner:
             for block, epoch in self._blocks(epochs):
                 chosen = [replicates[at] for at in block]
                 index = deal((rows[at] for at in block), epoch, evenly=False)
-                scouts = [Member(replicate, HOLDOUT) for replicate in chosen]
-                slabs = self._slabs(scouts, index, self._class_weights(chosen, index))
+                twins = [TrainingSet(replicate, HOLDOUT) for replicate in chosen]
+                slabs = self._slabs(twins, index, self._class_weights(chosen, index))
                 losses[block] = self._stack(len(block), epoch[1]).loss(weights[block], slabs)
         return losses
 
-    def _rows(self, member: Member, balanced: bool) -> Array:
+    def _rows(self, member: TrainingSet, balanced: bool) -> Array:
         """The member's row numbers, with a row's number repeated if it is oversampled."""
         roles = self._site.roles[member.replicate]
         chosen = (roles != TEST) & (roles != member.without) if member.without else roles != TEST
@@ -125,7 +127,7 @@ class Learner:
             return rows.repeat(self._site.counts(self._model)[member.replicate, rows].astype(int))
         return rows
 
-    def _count_steps(self, member: Member, batch: int | None, balanced: bool) -> Epoch:
+    def _count_steps(self, member: TrainingSet, batch: int | None, balanced: bool) -> Epoch:
         rows = len(self._rows(member, balanced))
         if batch or not rows:
             return in_batches(rows, batch or 1)
@@ -146,7 +148,7 @@ class Learner:
                     yield indices[start : start + size], epoch
 
     def _shuffled(
-        self, members: list[Member], epoch: Epoch, round: int, steps: Steps, is_guarded: bool
+        self, members: list[TrainingSet], epoch: Epoch, round: int, steps: Steps, is_guarded: bool
     ) -> Iterator[Batches]:
         site, replicates = self._site, [member.replicate for member in members]
         labels = site.study.validation.seed, "batches", self._model, round
@@ -177,7 +179,7 @@ class Learner:
         ratios = self._ratios[np.array(replicates)[:, None], self._site.rows.outcome[index]]
         return np.asarray(ratios * (index >= 0), dtype=np.float32)
 
-    def _usable(self, members: list[Member]) -> Array | None:
+    def _usable(self, members: list[TrainingSet]) -> Array | None:
         """[member, term]: which terms each may use, or None if all may use every term."""
         replicates, without = np.array(members).T
         usable = None if self._selected is None else self._selected[replicates]
@@ -188,7 +190,7 @@ class Learner:
         return usable
 
     def _slabs(
-        self, members: list[Member], index: Array, weight: Array, patients: Array | None = None
+        self, members: list[TrainingSet], index: Array, weight: Array, patients: Array | None = None
     ) -> Iterator[Batches]:
         """index, weight, patients: [step, member, row], as in `Batches`."""
         site, width = self._site, self._network.widths[0]

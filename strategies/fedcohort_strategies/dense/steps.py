@@ -11,14 +11,14 @@ from fedcohort_strategies.dense.settings import Model
 _LEARNING_RATES = {"sgd": 0.15, "adam": 0.001}
 
 
-class Member(NamedTuple):
+class TrainingSet(NamedTuple):
     """One model of a stack: a replicate's training rows, less one fold unless `without` is 0."""
 
     replicate: int
     without: int = 0
 
 
-class Tilt(NamedTuple):
+class GradientCorrection(NamedTuple):
     """A change to every step's gradient: + pull * w + push; and none for the first `frozen`.
 
     push: [member, parameter]

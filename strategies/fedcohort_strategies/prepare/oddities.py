@@ -36,7 +36,7 @@ class Votes:
     told: bool = False
 
 
-class Oddities(Method[Votes]):
+class SiteOutlierCheck(Method[Votes]):
     def ask(self, state: Votes) -> Request | None:
         if not state.sites.size:
             return BandVotes(stage=self.stage.name)

@@ -22,7 +22,7 @@ from fedcohort_core.site.site import Site
 from fedcohort_core.site.splits import TEST
 from fedcohort_core.study.dictionary import Number
 from fedcohort_strategies.prepare.coverage import described_patients
-from fedcohort_strategies.prepare.requests.preparation import SECTIONS, Below, ValueCounts
+from fedcohort_strategies.prepare.requests.preparation import SECTIONS, CountsBelowCuts, ValueCounts
 
 _PRECISION = 1e-3
 
@@ -51,13 +51,15 @@ class Quantiles(Method[Brackets]):
 
     def ask(self, state: Brackets) -> Request | None:
         stage, is_open = self.stage.name, self._open(state)
-        if state.round == Below.times or not is_open.any():
+        if state.round == CountsBelowCuts.times or not is_open.any():
             return None
         if not state.rank.size:
             return ValueCounts(stage=stage)
         # Every point reaches a rank of zero, so nothing more is learnt about a closed bracket.
         rank = state.rank * is_open
-        return Below(stage=stage, round=state.round, low=state.low, high=state.high, rank=rank)
+        return CountsBelowCuts(
+            stage=stage, round=state.round, low=state.low, high=state.high, rank=rank
+        )
 
     def tell(self, state: Brackets, answer: Arrays) -> Brackets:
         if "total" in answer:
@@ -80,7 +82,7 @@ class Quantiles(Method[Brackets]):
         return replace(state, low=low, high=high, rank=rank)
 
     def answer(self, request: Request, site: Site) -> Arrays:
-        if isinstance(request, Below):
+        if isinstance(request, CountsBelowCuts):
             below = self._count_below(site, _points(request.low, request.high)[..., 1:-1])
             blinding = site.blinding(*request.exchange)
             return {"reached": blinding.at_least(below, request.rank[..., None])}

@@ -19,11 +19,11 @@ from fedcohort_core.study.encoding import Scaling
 from fedcohort_strategies.prepare import rare_terms
 from fedcohort_strategies.prepare.rare_terms import FIRST_FOLD
 from fedcohort_strategies.prepare.requests.preparation import (
-    Adopt,
-    Holders,
     References,
+    SetScaling,
     Squares,
     Sums,
+    TermPatientCounts,
 )
 
 # A spread this far below the mean is rounding error.
@@ -86,12 +86,12 @@ class Standardise(Method[Moments]):
             round = state.step - SUMS
             return Sums(stage=stage, round=round, quantiles=quantiles, kept=kept, mean=state.mean)
         return {
-            HOLDERS: Holders(stage=stage, min_cell=state.min_cell, quantiles=quantiles),
+            HOLDERS: TermPatientCounts(stage=stage, min_cell=state.min_cell, quantiles=quantiles),
             REFERENCES: References(
                 stage=stage, min_cell=state.min_cell, quantiles=quantiles, common=state.common
             ),
             SQUARES: Squares(stage=stage, quantiles=quantiles, kept=state.kept, mean=state.mean),
-            ADOPT: Adopt(
+            ADOPT: SetScaling(
                 stage=stage,
                 mean=state.mean,
                 factor=state.factor,
@@ -140,11 +140,11 @@ class Standardise(Method[Moments]):
         return state
 
     def answer(self, request: Request, site: Site) -> Arrays:
-        if isinstance(request, Holders):
+        if isinstance(request, TermPatientCounts):
             return self._holders(request, site)
         if isinstance(request, References):
             return self._references(request, site)
-        if isinstance(request, Adopt):
+        if isinstance(request, SetScaling):
             learnt = request.mean, request.factor, request.quantiles, request.classes
             scaling = Scaling(*learnt, divisible=request.divisible)
             site.adopt(replace(scaling, imputes_built_terms=request.imputes_built_terms))
@@ -164,7 +164,7 @@ class Standardise(Method[Moments]):
             return {"observed": observed * request.kept, "sums": widen(sums * request.kept)}
         return {"squares": widen(sums * request.kept * self.study.encoding.is_number)}
 
-    def _holders(self, request: Holders, site: Site) -> Arrays:
+    def _holders(self, request: TermPatientCounts, site: Site) -> Arrays:
         rows, shapes = site.rows, request.reply_shape(self.study, self.stage)
         counts = {name: np.zeros(shape) for name, shape in shapes.items()}
         for replicate, role in enumerate(site.roles):

@@ -16,7 +16,7 @@ from fedcohort_core.protocol.request import Request
 from fedcohort_core.site.site import Site
 from fedcohort_core.site.splits import FOLDS
 from fedcohort_core.study.encoding import Scaling
-from fedcohort_strategies.dense.steps import Member
+from fedcohort_strategies.dense.steps import TrainingSet
 from fedcohort_strategies.regression import gram, logistic
 from fedcohort_strategies.regression.bfgs import Search
 from fedcohort_strategies.regression.requests import Gradient, Gram
@@ -77,7 +77,9 @@ class L1Path(Method[Path]):
         if isinstance(request, Gram):
             return {"gram": gram.own_part(site)}
         assert isinstance(request, Gradient)
-        members = [Member(r, fold) for r in self.stage.replicates for fold in range(1, FOLDS + 1)]
+        members = [
+            TrainingSet(r, fold) for r in self.stage.replicates for fold in range(1, FOLDS + 1)
+        ]
         return logistic.derivatives(site, site.counts(self.stage.model), members, request.weights)
 
     def chosen(self, state: Path) -> Array:

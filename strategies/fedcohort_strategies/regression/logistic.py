@@ -11,10 +11,12 @@ from fedcohort_core.site.site import Site
 from fedcohort_core.site.splits import TEST
 from fedcohort_core.study.study import Study
 from fedcohort_strategies.dense.network import normaliser, risk
-from fedcohort_strategies.dense.steps import Member
+from fedcohort_strategies.dense.steps import TrainingSet
 
 
-def derivatives(site: Site, counts: Array, members: Sequence[Member], weights: Array) -> Arrays:
+def derivatives(
+    site: Site, counts: Array, members: Sequence[TrainingSet], weights: Array
+) -> Arrays:
     """Sums over each member's rows, and any fold that it leaves out.
 
     counts: [replicate, row], how often each row counts. weights: [member, parameter].
@@ -37,7 +39,7 @@ class _Sums:
     """layer, gradient: [member, output, term + 1]."""
 
     def __init__(
-        self, site: Site, counts: Array, members: Sequence[Member], weights: Array
+        self, site: Site, counts: Array, members: Sequence[TrainingSet], weights: Array
     ) -> None:
         self._site, self._counts = site, counts
         self._replicates, self.without = np.array(members).T

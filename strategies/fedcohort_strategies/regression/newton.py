@@ -21,7 +21,7 @@ from fedcohort_core.site.site import Site
 from fedcohort_core.site.splits import TEST
 from fedcohort_core.study.encoding import Scaling
 from fedcohort_strategies.dense.settings import Logistic
-from fedcohort_strategies.dense.steps import Member
+from fedcohort_strategies.dense.steps import TrainingSet
 from fedcohort_strategies.regression import coefficients, gram, inference, information, logistic
 from fedcohort_strategies.regression.bfgs import Search
 from fedcohort_strategies.regression.l1_path import L1Path
@@ -160,7 +160,7 @@ class Newton(Trainer[Fit]):
                 )
             return {"diagonal": information.diagonal(site, request, directions)}
         assert isinstance(request, Gradient)
-        members = [Member(replicate) for replicate in self.stage.replicates]
+        members = [TrainingSet(replicate) for replicate in self.stage.replicates]
         return logistic.derivatives(site, site.counts(self.stage.model), members, request.weights)
 
     def _matrix(self, request: Hessian | PatientGradients, site: Site) -> Arrays:

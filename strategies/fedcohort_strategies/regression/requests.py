@@ -85,7 +85,7 @@ class Diagonal(Request):
 
 
 class Update(Request):
-    """weights: [member, parameter]: the replicates, then their scouts if the model stops early.
+    """weights: [member, parameter]: the replicates, then their twins if the model stops early.
 
     memory: whatever else of its state the strategy sends.
     """
@@ -98,14 +98,14 @@ class Update(Request):
     @classmethod
     def reply_shape(cls, study: Study, stage: Stage) -> Shapes:
         replicates, model = len(stage.replicates), study.models[stage.model]
-        scouts = stages.stops_early(study, stage.model)
-        stack = replicates * (1 + scouts), study.network(stage.model).size
+        twins = stages.stops_early(study, stage.model)
+        stack = replicates * (1 + twins), study.network(stage.model).size
         shapes: Shapes = {"weights": stack}
         if model.strategy == "scaffold":
             shapes["gradient"] = stack
         if model.site_fraction < 1:
             shapes["share"] = stack[:1]
-        return shapes | {"holdout_loss": (replicates,)} if scouts else shapes
+        return shapes | {"holdout_loss": (replicates,)} if twins else shapes
 
 
 class HiddenLayer(Request):

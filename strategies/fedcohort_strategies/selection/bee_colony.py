@@ -44,9 +44,9 @@ def search(objective: Objective, draw: np.random.Generator) -> Array:
         forage(everyone)
         fitness = 1 / (1 + value)
         forage(draw.choice(SOURCES, SOURCES, p=fitness / fitness.sum()))
-        if trials[scout := trials.argmax()] > features:
-            pull = x[draw.choice(np.flatnonzero(value <= value[scout]))] - x[scout]
+        if trials[twin := trials.argmax()] > features:
+            pull = x[draw.choice(np.flatnonzero(value <= value[twin]))] - x[twin]
             flight = np.exp(-np.mean(pull**2)) * pull + draw.random(features) - 0.5
-            x[scout], trials[scout] = np.clip(x[scout] + flight, 0, 1), 0
-            value[scout] = objective(x[[scout]] > 0.5)[0]
+            x[twin], trials[twin] = np.clip(x[twin] + flight, 0, 1), 0
+            value[twin] = objective(x[[twin]] > 0.5)[0]
     return objective.best()

@@ -11,7 +11,7 @@ from fedcohort_core.protocol.request import Request
 from fedcohort_core.site.site import Site
 from fedcohort_core.site.splits import TEST
 from fedcohort_core.study.encoding import Scaling
-from fedcohort_strategies.dense.steps import Member
+from fedcohort_strategies.dense.steps import TrainingSet
 from fedcohort_strategies.regression import gram, logistic
 from fedcohort_strategies.regression.bfgs import Search
 from fedcohort_strategies.regression.requests import Gradient, Gram
@@ -49,5 +49,5 @@ class Screening(Method[FullFit]):
         if isinstance(request, Gram):
             return {"gram": gram.own_part(site)}
         assert isinstance(request, Gradient)
-        members = [Member(replicate) for replicate in self.stage.replicates]
+        members = [TrainingSet(replicate) for replicate in self.stage.replicates]
         return logistic.derivatives(site, site.roles != TEST, members, request.weights)

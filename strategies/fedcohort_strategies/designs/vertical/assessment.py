@@ -24,7 +24,7 @@ from fedcohort_strategies.outcomes.classes.problems import (
     UNUSUAL,
     Splits,
     location,
-    problems_of,
+    one_vs_rest,
     sound_families,
 )
 
@@ -111,7 +111,7 @@ class Tested:
         truth, patient = targets(self.outcome, len(self.thresholds)), self.party.rows.patient
         return Splits(
             [
-                problems_of(logits, truth[rows], self.thresholds, patient[rows])
+                one_vs_rest(logits, truth[rows], self.thresholds, patient[rows])
                 for rows, logits in self.tests
             ]
         )
@@ -169,7 +169,7 @@ class Tested:
                 every, truth = _all_classes(logits), (self.outcome[rows] == own).astype(float)
                 lead = every[:, own] - np.delete(every, own, axis=1).max(axis=1)
                 patient = self.party.rows.patient[rows]
-                problems.append(problems_of(lead[:, None], truth[:, None], half, patient))
+                problems.append(one_vs_rest(lead[:, None], truth[:, None], half, patient))
             splits = Splits(problems)
             summary = self.summary(BY_CLASS, splits.tallies)
             is_shown = exact or (

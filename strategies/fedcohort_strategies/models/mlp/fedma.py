@@ -26,7 +26,7 @@ from fedcohort_core.site.site import Site
 from fedcohort_core.site.splits import generator
 from fedcohort_core.study.encoding import Scaling
 from fedcohort_strategies.dense.network import Network
-from fedcohort_strategies.dense.steps import Member, Steps, Tilt, usual_steps
+from fedcohort_strategies.dense.steps import GradientCorrection, Steps, TrainingSet, usual_steps
 from fedcohort_strategies.regression.requests import HiddenLayer, OutputLayer
 
 _PRIOR_BIAS = 0.1
@@ -93,9 +93,9 @@ class FedMa(Trainer[Matched]):
         else:
             own = self._cut(request.weights, maps) if request.round else self._fresh(site)
         frozen = sum(neurons * inputs for neurons, inputs in self.network.shapes[:depth])
-        members = list(map(Member, self.stage.replicates))
+        members = list(map(TrainingSet, self.stage.replicates))
         own = site.learner(self.stage.model).train(
-            own, members, request.round, self._steps(site), Tilt(frozen=frozen)
+            own, members, request.round, self._steps(site), GradientCorrection(frozen=frozen)
         )
         self.refuse_divergence(own)
         layer = self.network.layers(own)[depth]

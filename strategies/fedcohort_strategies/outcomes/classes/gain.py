@@ -14,7 +14,7 @@ from fedcohort_core.site import ranks
 from fedcohort_core.site.site import Site
 from fedcohort_strategies.outcomes.classes import by_site, metrics
 from fedcohort_strategies.outcomes.classes.metrics import GAINS
-from fedcohort_strategies.outcomes.classes.problems import Problem, Splits
+from fedcohort_strategies.outcomes.classes.problems import OneVsRestScores, Splits
 from fedcohort_strategies.outcomes.classes.requests import SiteResults, Within
 from fedcohort_strategies.outcomes.classes.scores import TestRows
 
@@ -82,7 +82,7 @@ def _weighted(splits: list[_Split]) -> Array:
     return np.average(columns, axis=1, weights=weights) if weights.any() else np.full(2, np.nan)
 
 
-def _area_gained(after: Problem, before: Problem) -> _Split:
+def _area_gained(after: OneVsRestScores, before: OneVsRestScores) -> _Split:
     if not 0 < after.truth.sum() < len(after.truth):
         return 0, 0, 0
     placed = (ranks.placements(problem.scores, problem.truth) for problem in (after, before))
@@ -91,7 +91,7 @@ def _area_gained(after: Problem, before: Problem) -> _Split:
     return len(positives) * len(negatives), positives.mean(), variance
 
 
-def _loss_gained(after: Problem, before: Problem) -> _Split:
+def _loss_gained(after: OneVsRestScores, before: OneVsRestScores) -> _Split:
     loss = after.loss - before.loss
     return (len(loss), loss.mean(), _variance_of_mean(loss)) if len(loss) else (0, 0, 0)
 

@@ -14,7 +14,7 @@ from fedcohort_core.protocol.request import Request
 from fedcohort_core.site import ranks
 from fedcohort_core.site.site import Site
 from fedcohort_core.site.splits import TEST
-from fedcohort_strategies.outcomes.classes.problems import problems_of
+from fedcohort_strategies.outcomes.classes.problems import one_vs_rest
 from fedcohort_strategies.outcomes.classes.requests import ACCURACY_STEPS, Learning
 from fedcohort_strategies.outcomes.classes.scores import TestRows
 
@@ -69,7 +69,7 @@ class LearningCurves(Method[Trace]):
             inputs, truth = site.inputs(replicate, rows).astype(np.float32), site.truth[rows]
             for at, weights in enumerate(request.weights[:, index]):
                 logits = network.logits(weights, inputs)
-                for problem in problems_of(logits, truth, np.zeros(truth.shape[1])):
+                for problem in one_vs_rest(logits, truth, np.zeros(truth.shape[1])):
                     sums["rows"][at] += len(truth)
                     sums["correct"][at] += problem.correct.sum()
                     sums["loss"][at] += problem.loss.sum()

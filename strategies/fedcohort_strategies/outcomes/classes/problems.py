@@ -18,7 +18,7 @@ UNUSUAL = 2
 
 
 @dataclass(frozen=True)
-class Problem:
+class OneVsRestScores:
     """Test rows, for one class against the rest. Each array is [row].
 
     scores: that class's log-odds. loss, correct: of the prediction among all classes.
@@ -73,9 +73,9 @@ class Problem:
         return int(np.count_nonzero(np.bincount(self.patient[chosen])))
 
 
-def problems_of(
+def one_vs_rest(
     logits: Array, truth: Array, thresholds: Array, patient: Array | None = None
-) -> list[Problem]:
+) -> list[OneVsRestScores]:
     """One for each output. logits, truth: [row, output]. thresholds: [output]. patient: [row]."""
     loss = np.minimum(log_loss(logits, truth), MAX_LOGIT)
     if logits.shape[1] == 1:
@@ -87,7 +87,7 @@ def problems_of(
     shared = loss, predicted == actual, predicted
     patient = np.arange(len(logits)) if patient is None else patient
     return [
-        Problem(scores[:, output], truth[:, output], *shared, patient, threshold)
+        OneVsRestScores(scores[:, output], truth[:, output], *shared, patient, threshold)
         for output, threshold in enumerate(thresholds)
     ]
 
@@ -96,19 +96,19 @@ def problems_of(
 class Splits:
     """problems: [split][output]"""
 
-    problems: list[list[Problem]]
+    problems: list[list[OneVsRestScores]]
 
     def __len__(self) -> int:
         return len(self.problems)
 
     @cached_property
-    def by_output(self) -> list[list[Problem]]:
+    def by_output(self) -> list[list[OneVsRestScores]]:
         return [list(splits) for splits in zip(*self.problems, strict=True)]
 
     @cached_property
-    def joined(self) -> list[Problem]:
+    def joined(self) -> list[OneVsRestScores]:
         """For each output, the rows of all splits."""
-        return [Problem.joined(splits) for splits in self.by_output]
+        return [OneVsRestScores.joined(splits) for splits in self.by_output]
 
     @cached_property
     def tallies(self) -> Arrays:

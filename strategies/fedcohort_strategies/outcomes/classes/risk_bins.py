@@ -10,7 +10,7 @@ from fedcohort_core.arrays import Array
 from fedcohort_core.disclosure import blur
 from fedcohort_core.site import shared_bins
 from fedcohort_strategies.dense.network import log_odds, risk
-from fedcohort_strategies.outcomes.classes.problems import Problem
+from fedcohort_strategies.outcomes.classes.problems import OneVsRestScores
 from fedcohort_strategies.outcomes.classes.requests import CURVE_CELLS
 
 # The grid reaches so many standard deviations from the mean score.
@@ -32,7 +32,7 @@ def grid(centre: Array, spread: Array, thresholds: Array) -> Array:
     return np.sort(risks)
 
 
-def count_halves(problems: list[Problem], grid: Array) -> Array:
+def count_halves(problems: list[OneVsRestScores], grid: Array) -> Array:
     """[output, negative or positive, half]: distinct patients, as `shared_bins` wants them."""
     counts = []
     for problem, edges in zip(problems, grid, strict=True):
@@ -52,7 +52,7 @@ def cuts(grid: Array, enough: Array) -> Array:
     return np.sort(np.where(shared_bins.cuts(enough.all(axis=1)), grid, np.inf))
 
 
-def totals(problems: list[Problem], cuts: Array) -> Array:
+def totals(problems: list[OneVsRestScores], cuts: Array) -> Array:
     """[output, rows or events or their risks added up, bin]"""
     sums = []
     for problem, edges in zip(problems, cuts, strict=True):

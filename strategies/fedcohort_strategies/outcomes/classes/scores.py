@@ -21,7 +21,7 @@ from fedcohort_strategies.outcomes.classes.metrics import METRICS
 from fedcohort_strategies.outcomes.classes.problems import (
     UNUSUAL,
     Splits,
-    problems_of,
+    one_vs_rest,
     sound_families,
 )
 from fedcohort_strategies.prepare.coverage import covered_subgroups
@@ -144,7 +144,7 @@ class TestRows:
             rows = np.flatnonzero(site.roles[replicate] == TEST)
             logits, rows = kept[str(replicate)][included[rows]], rows[included[rows]]
             patient = site.rows.patient[rows]
-            problems.append(problems_of(logits, site.truth[rows], threshold, patient))
+            problems.append(one_vs_rest(logits, site.truth[rows], threshold, patient))
         return Splits(problems)
 
     def count_cells(self, splits: Splits) -> Array:

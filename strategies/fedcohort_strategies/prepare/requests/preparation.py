@@ -21,9 +21,10 @@ class ValueCounts(Request):
         return {"total": (len(stage.replicates), len(stages.quantile_targets(study, stage)))}
 
 
-class Below(Request):
+class CountsBelowCuts(Request):
     """low, high, rank: [replicate, target]. The trial points divide the bracket into sections."""
 
+    wire_name = "Below"
     times = 14
     sends = "blinded counts, which tell only on which side of a trial point a quantile lies"
     low: np.ndarray
@@ -41,9 +42,10 @@ def count_parts(study: Study) -> int:
     return 3 + FOLDS * stages.leaves_folds_out(study)
 
 
-class Holders(Request):
+class TermPatientCounts(Request):
     """quantiles: [replicate, target]"""
 
+    wire_name = "Holders"
     sends = "training rows by class, and blinded counts that tell only whether a term is rare"
     min_cell: int
     quantiles: np.ndarray
@@ -105,9 +107,10 @@ class Squares(Request):
         return {"squares": (LIMBS, len(stage.replicates), len(study.encoding.terms))}
 
 
-class Adopt(Request):
+class SetScaling(Request):
     """The fields of `Scaling`."""
 
+    wire_name = "Adopt"
     sends = "an empty receipt for the federation's means and spreads"
     mean: np.ndarray
     factor: np.ndarray

@@ -13,7 +13,7 @@ from fedcohort_core.site.randomness import Randomness
 from fedcohort_core.site.splits import TEST
 from fedcohort_strategies.dense.kernel import Batches, Noise
 from fedcohort_strategies.dense.learner import Learner, deal, in_batches, one_thread
-from fedcohort_strategies.dense.steps import Member, Steps
+from fedcohort_strategies.dense.steps import Steps, TrainingSet
 
 if TYPE_CHECKING:
     from fedcohort_strategies.designs.private.budget import Spend
@@ -81,7 +81,7 @@ class PrivateLearner(Learner):
 
     def _weighted(self, replicates: list[int], index: Array) -> Iterator[Batches]:
         weight = self._site.rows.shares[index] * (index >= 0)
-        return self._slabs(list(map(Member, replicates)), index, weight.astype(np.float32))
+        return self._slabs(list(map(TrainingSet, replicates)), index, weight.astype(np.float32))
 
 
 def _places(sizes: Array) -> Array:

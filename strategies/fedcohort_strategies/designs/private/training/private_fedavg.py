@@ -9,7 +9,7 @@ import numpy as np
 from fedcohort_core.arrays import Array, Arrays
 from fedcohort_core.protocol.request import Request
 from fedcohort_core.site.site import Site
-from fedcohort_strategies.dense.steps import Member, Steps
+from fedcohort_strategies.dense.steps import Steps, TrainingSet
 from fedcohort_strategies.designs.private.requests import NoisyUpdate
 from fedcohort_strategies.designs.private.training.trainer import Descent, PrivateTrainer
 
@@ -29,7 +29,10 @@ class PrivateFedAvg(PrivateTrainer):
 
     def answer(self, request: Request, site: Site) -> Arrays:
         assert isinstance(request, NoisyUpdate)
-        members, learner = list(map(Member, self.stage.replicates)), site.learner(self.stage.model)
+        members, learner = (
+            list(map(TrainingSet, self.stage.replicates)),
+            site.learner(self.stage.model),
+        )
         trained = learner.train(request.weights, members, request.round, Steps.of(self.model))
         # An error would tell the coordinator that this site's patients made the weights diverge.
         change = np.nan_to_num(trained - request.weights, posinf=0, neginf=0).astype(float)

@@ -139,7 +139,7 @@ class Training:
         rows, logits = yield from self._logits(weights, HOLDOUT)
         each = head.losses(torch.tensor(logits), holder.outcome[rows], self._kept).numpy()
         both = np.stack([np.mean(losses, axis=0), (each * _shares(rows)).sum(axis=1)])
-        self._curves[..., epoch] = both[:, plan.scouts]
+        self._curves[..., epoch] = both[:, plan.twins]
         return weights
 
     def _no_worse(self, epoch: int) -> Array:
@@ -148,7 +148,7 @@ class Training:
         The last such epoch is kept. The very lowest, on a few dozen rows, is mostly luck.
         """
         loss, rows = self._curves[1, :, : epoch + 1], (self._plan.roles == HOLDOUT).sum(axis=1)
-        held_out: Array = rows[self._plan.scouts].clip(1)
+        held_out: Array = rows[self._plan.twins].clip(1)
         error = _SPREAD_OF_LOSS / np.sqrt(held_out)
         return np.asarray(loss[:, -1] <= loss.min(axis=1) + error)
 

@@ -53,7 +53,7 @@ def chunks(study: VerticalStudy, model: Vertical) -> list[list[int]]:
 class Schedule:
     """One chunk. Keys come as [member, slot], with -1 for none. roles: [member, key].
 
-    With a frozen encoder a replicate has two members: a scout, whose validation rows choose the
+    With a frozen encoder a replicate has two members: a twin, whose validation rows choose the
     epoch, and the model itself, which trains on those too. members: the replicate of each.
     fitted: [key] those that the saved model trains on.
     """
@@ -80,7 +80,7 @@ class Schedule:
         )
 
     @property
-    def scouts(self) -> slice:
+    def twins(self) -> slice:
         return slice(len(self.replicates))
 
     @property
