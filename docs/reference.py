@@ -10,8 +10,8 @@ from fedcohort_client.policy import Policy
 from fedcohort_client.tables import mapping
 from fedcohort_core.cohort.definition import Cohort
 from fedcohort_core.study import dictionary, study, validation
+from fedcohort_core.study.privacy import Privacy
 from fedcohort_strategies.dense import settings
-from fedcohort_strategies.designs.private.rules import Privacy
 from fedcohort_strategies.designs.vertical import study as vertical
 
 # Each heading's table, and the class whose keys it need not repeat.

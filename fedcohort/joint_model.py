@@ -11,7 +11,8 @@ from fedcohort_client.table_output import require_writable, risk_table, write_ta
 from fedcohort_core.arrays import Array
 from fedcohort_core.errors import InputError
 from fedcohort_strategies.designs.vertical.party import Party
-from fedcohort_strategies.designs.vertical.share import CARD, Share
+from fedcohort_strategies.designs.vertical.share import CARD
+from fedcohort_strategies.studies import load_share
 
 
 class JointModel(Classifier):
@@ -22,7 +23,7 @@ class JointModel(Classifier):
 
     def __init__(self, folders: list[Path], mappings: Any = None) -> None:
         self._mappings = mappings
-        self._shares = {share.party: share for share in map(Share.load, folders)}
+        self._shares = {share.party: share for share in map(load_share, folders)}
         first = next(iter(self._shares.values()))
         self._study = first.study.predicting(first.name)
         if self._shares.keys() != self._study.parties.keys():

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -19,6 +19,8 @@ from fedcohort_core.arrays import Array
 from fedcohort_core.errors import InputError
 from fedcohort_core.saved.saved_model import MISIMPUTES, SavedModel
 from fedcohort_core.study.study import Study
+from fedcohort_strategies.outcomes.classes.outcome import Classes
+from fedcohort_strategies.studies import load_saved_model
 
 _NAME_IT = "A mapping can give its name, or say that it is absent."
 
@@ -31,7 +33,7 @@ class Classifier(ABC):
 
     def __init__(self, study: Study, name: str, features: list[str]) -> None:
         self._title = f"{name!r} of study {study.name!r}"
-        classes = np.array(list(study.outcome.classes) if study.outcome.classes else [0, 1])
+        classes = np.array(list(cast(Classes, study.outcome).classes or [0, 1]))
         # scikit-learn's scorers take the columns of `predict_proba` to be in sorted order.
         self._sorted = np.argsort(classes)
         self.classes_ = classes[self._sorted]
@@ -136,7 +138,7 @@ class Model(Classifier):
             logging.getLogger("fedcohort").warning(
                 "%s Rows with such a gap: %s of %s.", MISIMPUTES, f"{rows:,}", f"{len(values):,}"
             )
-        return self._saved.risk(values)
+        return self._saved.predictions(values)
 
 
 def _identifiers(study: Study, table: Table) -> Any:
@@ -164,4 +166,4 @@ def load_model(path: str | os.PathLike[str], mapping: Any = None) -> Classifier:
     from fedcohort.joint_model import JointModel
 
     shares = JointModel.shares_in(Path(path))
-    return JointModel(shares, mapping) if shares else Model(SavedModel.load(Path(path)), mapping)
+    return JointModel(shares, mapping) if shares else Model(load_saved_model(Path(path)), mapping)

@@ -19,6 +19,7 @@ from fedcohort_core.settings import plain, read_text
 from fedcohort_core.site.rows import Rows
 from fedcohort_core.study.study import Study
 from fedcohort_strategies.designs.vertical.study import VerticalStudy
+from fedcohort_strategies.studies import study_from_table, study_from_toml
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -92,7 +93,11 @@ def simulate(
         findings = federation.run(
             parsed, text, sites, folder, launcher, progress, points, saved=saved
         )
-    return Run(findings.results, {n: Model(m) for n, m in findings.models(parsed).items()}, folder)
+    return Run(
+        findings.results.to_json(),
+        {n: Model(m) for n, m in findings.models(parsed).items()},
+        folder,
+    )
 
 
 def _vertical(
@@ -124,16 +129,18 @@ def _vertical(
             name: JointModel.shares_in(out / run_folder.MODELS / name) for name in study.models
         }
         return Run(
-            findings.results, {name: JointModel(own) for name, own in shares.items()}, folder
+            findings.results.to_json(),
+            {name: JointModel(own) for name, own in shares.items()},
+            folder,
         )
 
 
 def _study(study: FilePath | Mapping[str, Any]) -> tuple[Study, str]:
     if isinstance(study, Mapping):
         table = plain(study)
-        return Study.from_table(table, "The study"), tomli_w.dumps(table)
+        return study_from_table(table, "The study"), tomli_w.dumps(table)
     text = read_text(Path(study))
-    return Study.from_toml(text, str(study)), text
+    return study_from_toml(text, str(study)), text
 
 
 def _sites(study: Study, data: Any, site_column: str | None, mappings: Any) -> dict[str, Rows]:

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Console
@@ -72,51 +72,23 @@ def progress_bars() -> Iterator[driver.Progress]:
         yield update
 
 
-def show_results(results: dict[str, Any], folder: Path) -> None:
-    from fedcohort_server.report.reading import leakage, omissions
-    from fedcohort_strategies.outcomes.classes.metrics import METRICS
+def show_results(folder: Path) -> None:
+    """Show a finished run's table of models and arms, and its notes."""
+    from fedcohort_server import run_folder
 
-    vertical = "holder" in results
-    scope, title, shown = "within", "AUROC within sites", ["auroc", "accuracy", "log_loss"]
-    if vertical:
-        scope, title, shown = "all", "AUROC (95% interval)", ["accuracy", "log_loss"]
-    elif "privacy" in results:
-        scope, title, shown = "all", "AUROC (95% interval)", ["accuracy"]
+    study, results = run_folder.read(folder)
+    summary = study.report_on(results).summary()
+    model, arm, headline, *others = summary.table.header
     table = Table(
-        Column("Model", overflow="fold"),
-        "Arm",
+        Column(model, overflow="fold"),
+        arm,
+        Column(headline, no_wrap=True),
+        *(Column(title, justify="right") for title in others),
         box=box.SIMPLE_HEAD,
         pad_edge=False,
         padding=(0, 0, 0, 1),
     )
-    table.add_column(title, no_wrap=True)
-    for name in shown:
-        table.add_column(METRICS[name].title, justify="right")
-    for name, model in results["models"].items():
-        for arm, scopes in model["metrics"].items():
-            area = scopes[scope]["auroc"]
-            table.add_row(
-                name if arm == "federated" else "",
-                arm,
-                "{mean:.3f} ({low:.3f} to {high:.3f})".format(**area) if area else "withheld",
-                *(f"{v['mean']:.3f}" if (v := scopes["all"][m]) else "withheld" for m in shown),
-            )
+    for row in summary.table.rows:
+        table.add_row(*row)
     out.print(table, soft_wrap=False)
-    if vertical:
-        out.print(f"Local is {results['holder']} alone.")
-    elif scope == "all":
-        out.print("These are on all sites' test rows together, and include the noise.")
-    else:
-        out.print(
-            "Compare arms within sites (95% interval). The other columns are on all test rows."
-        )
-    if privacy := results.get("privacy"):
-        most = max(privacy["sites"].values(), key=lambda site: float(site["epsilon"]))
-        out.print(f"Spent at each site: epsilon {most['epsilon']:.3g}, delta {most['delta']:g}.")
-    notes = [
-        *results["notes"],
-        *omissions(results, {}),
-    ]
-    for name, model in results["models"].items():
-        notes += [f"{name}: {caution}" for caution in (*leakage(model), *model["cautions"])]
-    show([*(f"Note: {note}" for note in notes), f"Report: {folder / 'report.html'}"])
+    show([*summary.lines, f"Report: {folder / run_folder.REPORT}"])

@@ -11,7 +11,7 @@ from fedcohort_server.driver import Driver
 from fedcohort_server.queue_grid import InProcessGrid
 from fedcohort_server.roll_call import Federation
 from fedcohort_server.secure_grid import SecureSumGrid
-from fedcohort_strategies.training import prepare, train
+from fedcohort_strategies import prepare
 from synthetic import parse
 
 ADDRESS = Address(format=1, host="127.0.0.1", port=1)

@@ -1,7 +1,6 @@
 """Private studies for the tests."""
 
 from bench import Bench
-from fedcohort_server.conduct_private import conduct_private
 from synthetic import study
 
 DP_SGD = {"type": "mlp", "hidden": [4], "batch_size": 32, "rounds": 4}

@@ -7,7 +7,7 @@ from scipy.special import expit
 import fedcohort
 from fedcohort.simulating.simulated_sites import secret_of
 from fedcohort_client.sources import read_rows
-from fedcohort_core.site.splits import TEST, assign_roles
+from fedcohort_core.site.splits import TEST
 from fedcohort_core.study.study import Study
 
 LOGISTIC = {"type": "logistic"}

@@ -20,7 +20,7 @@ from fedcohort import cli
 from fedcohort_core.protocol import stages
 from fedcohort_core.protocol.kit import Kit
 from fedcohort_server.grpc_grid import GrpcGrid
-from fedcohort_strategies import training
+from fedcohort_strategies.designs.private import training
 from optional import needs_tenseal
 from processes import free_port
 from synthetic import hospitals, study

@@ -7,9 +7,9 @@ import public
 import synthetic
 from bench import Bench
 from fedcohort_core.saved.saved_model import SavedModel
-from fedcohort_strategies.dense.learner import Learner
 from fedcohort_strategies.dense.network import Network
 from fedcohort_strategies.dense.settings import Matching
+from fedcohort_strategies.dense.steps import Learner
 from fedcohort_strategies.models.mlp.fedma import FedMa
 from fedcohort_strategies.models.mlp.matching import match
 from synthetic import FIXED, hospitals, metric, pool, run, study

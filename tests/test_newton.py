@@ -8,7 +8,7 @@ import synthetic
 from bench import Bench
 from fedcohort import InputError
 from fedcohort_core.protocol import stages
-from fedcohort_strategies.training import trainer
+from fedcohort_strategies.dense import trainer
 from synthetic import design, estimates, hospitals, number, pool, run, standardised, study
 
 PLAIN = {"m": {"type": "logistic", "l2": 0}}

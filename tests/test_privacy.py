@@ -23,8 +23,6 @@ from fedcohort_core.protocol.plan import Release, plan
 from fedcohort_core.protocol.refusals import Refusal, RefusedError
 from fedcohort_core.protocol.request import Request
 from fedcohort_core.site.randomness import Randomness
-from fedcohort_core.site.splits import assign_roles
-from fedcohort_strategies.catalogue import method_for
 from fedcohort_strategies.dense.kernel import Batches, Stack
 from fedcohort_strategies.dense.network import Network
 from fedcohort_strategies.designs.private import requests

@@ -15,8 +15,7 @@ import synthetic
 from fedcohort import examples, terminal
 from fedcohort.examples import synthetic_records
 from fedcohort_core.study.study import Study
-from fedcohort_server import external
-from fedcohort_server.report import page
+from fedcohort_server import external, page
 from private_studies import secret
 from synthetic import FIXED, LOGISTIC, hospitals, study, with_split
 

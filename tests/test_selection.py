@@ -9,11 +9,10 @@ import synthetic
 from fedcohort import examples
 from fedcohort.examples import dealt_cleveland
 from fedcohort_client.sources import read_rows
-from fedcohort_core.protocol.method import fit_alone
 from fedcohort_core.site.site import Site
-from fedcohort_strategies.selection.selection import SEARCHES
+from fedcohort_strategies import prepare
+from fedcohort_strategies.selection.screening import SEARCHES
 from fedcohort_strategies.selection.subsets import Discriminant
-from fedcohort_strategies.training import prepare
 from synthetic import metric, number, run, study
 
 

@@ -12,7 +12,7 @@ from fedcohort_client.policy import Policy
 from fedcohort_core.protocol import stages
 from fedcohort_core.protocol.refusals import Refusal
 from fedcohort_core.site.splits import generator
-from fedcohort_strategies.training import trainer
+from fedcohort_strategies.dense import trainer
 from synthetic import hospitals, metric, run, study
 from test_gate import put
 from test_kernel import flat, torch_model

@@ -7,7 +7,7 @@ import synthetic
 from bench import Bench
 from fedcohort import InputError, examples
 from fedcohort_core.study.study import Study
-from fedcohort_strategies.dense.settings import Mlp
+from fedcohort_strategies.models.mlp.model import Mlp
 from synthetic import number
 
 HEART = examples.HEART_STUDY.read_text()

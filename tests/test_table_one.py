@@ -15,8 +15,8 @@ from fedcohort_core import arrays
 from fedcohort_core.disclosure import rounded
 from fedcohort_core.protocol import envelope
 from fedcohort_core.protocol.envelope import Envelope
+from fedcohort_server import page
 from fedcohort_server.conduct import conduct
-from fedcohort_server.report import page
 
 
 @pytest.fixture(scope="module")

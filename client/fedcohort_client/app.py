@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from flwr.app import Context, Message, RecordDict
@@ -17,9 +18,8 @@ from fedcohort_core.arrays import Arrays
 from fedcohort_core.errors import InputError
 from fedcohort_core.protocol import envelope
 from fedcohort_core.protocol.envelope import Envelope
+from fedcohort_core.protocol.method import Method
 from fedcohort_core.protocol.request import Request
-from fedcohort_core.protocol.stages import Stage
-from fedcohort_strategies.catalogue import method_for
 from fedcohort_strategies.designs.vertical.requests import Turn
 from fedcohort_strategies.designs.vertical.study import VerticalStudy
 from fedcohort_strategies.prepare import oddities
@@ -44,30 +44,29 @@ def build(hospital_of: Callable[[Context], Hospital], *, tell: bool) -> tuple[Cl
         release = hospital.plan[asked.stage, asked.kind]
         respond = _as_party if isinstance(hospital.study, VerticalStudy) else _as_site
         with np.errstate(over="ignore", invalid="ignore"):
-            found = respond(hospital, release.stage, asked.open(release.request))
+            found = respond(hospital, release.method, asked.open(release.request))
         return envelope.reply(message, arrays.to_bytes(found))
 
     return app, gate
 
 
-def _as_site(hospital: Hospital, stage: Stage, request: Request) -> Arrays:
+def _as_site(hospital: Hospital, method: Method[Any], request: Request) -> Arrays:
     site = hospital.site
     site.shared_key = bytes.fromhex(Membership(hospital).engagement.shared_key)
-    method = site.cached("method", stage, lambda: method_for(site.study, stage))
     found = method.answer(request, site)
     if isinstance(request, Compare) and (odd := oddities.at_this_site(site)):
         log.warning("%s", "\n".join(f"{hospital.kit.name}: {sentence}" for sentence in odd))
     return found
 
 
-def _as_party(hospital: Hospital, stage: Stage, request: Request) -> Arrays:
+def _as_party(hospital: Hospital, method: Method[Any], request: Request) -> Arrays:
     # Imported here because they need the extra "vertical".
     from fedcohort_client.vertical.correspondence import Correspondence
     from fedcohort_strategies.dense.learner import one_thread
     from fedcohort_strategies.designs.vertical import assessment
 
     if not isinstance(request, Turn):
-        return assessment.answer(request, stage, hospital.party)
+        return assessment.answer(request, method.stage, hospital.party)
     membership, own = Membership(hospital), hospital.correspondence
     keying = membership.engagement.keying
     if own is None or own.keying != keying:

@@ -13,7 +13,6 @@ from fedcohort_core.arrays import Array
 from fedcohort_core.cohort.definition import UNMAPPED, Cohort
 from fedcohort_core.protocol.plan import Release, plan
 from fedcohort_core.protocol.request import Request
-from fedcohort_core.protocol.stages import FITTING
 from fedcohort_core.site.rows import Rows
 from fedcohort_core.study.study import Study
 from fedcohort_strategies.designs.vertical.requests import JointResults, Overlap
@@ -80,7 +79,7 @@ def describe_plan(study: Study, policy: Policy) -> Iterator[str]:
     activities: dict[str, dict[type[Request], list[Release]]] = {}
     for release in plan(study).values():
         stage = release.stage
-        testing = stage.model and stage.kind not in FITTING
+        testing = stage.model and not stage.fits_model
         activity = f"Testing {stage.model}" if testing else stage.activity
         activities.setdefault(activity, {}).setdefault(release.request, []).append(release)
     for activity, requests in activities.items():
@@ -92,15 +91,7 @@ def describe_plan(study: Study, policy: Policy) -> Iterator[str]:
     for exposure in study.exposures:
         yield f"\nThe coordinator can work out this site's own model or sums, by {exposure}."
     yield "\nMasked: the coordinator can read only the total over all sites."
-    if cost := study.privacy:
-        yield (
-            f"All of it together is private for each patient, at epsilon {cost.epsilon:g} "
-            f"and delta {cost.delta:g}"
-            + (", if every site adds its share of the noise." if study.shares_noise else ".")
-        )
-    else:
-        yield f"In the clear: withheld if it rests on fewer than {policy.min_cell} patients."
-        yield "In the clear too: the number of training patients, rounded down to 5."
+    yield from study.guarantees(policy.min_cell)
     yield (
         "Besides these, the site sends its certificate, a public key, its min_cell, receipts, "
         "and a fixed code\nif it refuses or fails. No row, identifier or cell value is sent."

@@ -21,7 +21,6 @@ from fedcohort_core.protocol import flower_internals, wire
 from fedcohort_core.protocol.kit import Address
 from fedcohort_core.protocol.refusals import Refusal
 from fedcohort_core.protocol.secure_sum import MAX_SITES
-from fedcohort_strategies.designs.vertical.study import VerticalStudy
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 3.0
 _TURNED_AWAY = grpc.StatusCode.PERMISSION_DENIED, grpc.StatusCode.ALREADY_EXISTS
@@ -34,8 +33,7 @@ def attend(hospital: Hospital, data: Path, *, once: bool) -> None:
     try:
         with FileLock(folder / ".lock", timeout=0), closing(hospital.store), threadpool_limits(1):
             hospital.policy.require(hospital.study, hospital.kit.name)
-            if isinstance(hospital.study, VerticalStudy):
-                hospital.study.require_weights(hospital.kit.name)
+            hospital.study.require_weights(hospital.kit.name)
             log.info("Read %s rows from %s.", f"{len(hospital.rows()):,}", data)
             Connection(hospital).serve(once=once)
     except Timeout:

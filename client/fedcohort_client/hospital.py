@@ -20,6 +20,7 @@ from fedcohort_core.study.study import Study
 from fedcohort_strategies.designs.vertical.party import Party, PartyRows
 from fedcohort_strategies.designs.vertical.share import Share
 from fedcohort_strategies.designs.vertical.study import VerticalStudy
+from fedcohort_strategies.studies import load_share, read_study
 
 if TYPE_CHECKING:
     from fedcohort_client.vertical.correspondence import Correspondence
@@ -62,17 +63,15 @@ class Hospital:
         mapping: Path | None = None,
         predict: Path | None = None,
     ) -> Self:
-        own_kit, own_study, rules = Kit.read(kit, "site"), Study.read(study), read_policy(kit)
-        if share := Share.load(predict) if predict else None:
+        own_kit, own_study, rules = Kit.read(kit, "site"), read_study(study), read_policy(kit)
+        if share := load_share(predict) if predict else None:
             if (share.study.digest, share.party) != (
                 own_study.digest,
                 share.study.party(own_kit.name),
             ):
                 raise InputError(f"{predict} is not {own_kit.name}'s share of a model of {study}.")
             own_study, new_run = share.study.predicting(share.name), True
-        if isinstance(own_study, VerticalStudy):
-            own_study.require_extra()
-            own_study.party(own_kit.name)
+        own_study.require_site(own_kit.name)
         rows = _watched(own_study, data, own_kit.name, kit, mapping)
         folder = state or kit
         try:

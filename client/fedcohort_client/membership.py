@@ -131,7 +131,7 @@ class Membership:
             raise RefusedError(Refusal.STALE_KEYS, "A roster came without a hello.")
         keys = self._verified_keys(roster)
         sites, others = sorted(keys), len(keys) - 1
-        expected = hospital.study.parties if isinstance(hospital.study, VerticalStudy) else sites
+        expected = hospital.study.roster(sites) or sites
         if sorted(map(str.casefold, sites)) != sorted(map(str.casefold, expected)):
             raise RefusedError(Refusal.BAD_KEYS, "The roster is not the study's two parties.")
         if sites != engagement.sites and hospital.store.has_answered(self._study):

@@ -29,7 +29,7 @@ def require_writable(out: Path, source: Path | str) -> None:
 
 def risk_table(study: Study, identifiers: Any, risks: Array) -> Any:
     """identifiers: Arrow, or None. risks: [row, output], where NaN becomes an empty cell."""
-    names = ["risk"] if risks.shape[1] == 1 else [f"risk_{name}" for name in study.outcome.groups]
+    names = study.outcome.prediction_names
     cells = [pa.array(line, from_pandas=True) for line in risks.T]
     if identifiers is None:
         return pa.table(cells, names)

@@ -5,6 +5,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+from pydantic_core import to_jsonable_python
+
 from fedcohort_core.errors import InputError
 
 
@@ -31,7 +33,10 @@ def write(path: Path, data: bytes | str, *, private: bool = False) -> None:
 
 
 def write_json(path: Path, value: Any) -> None:
-    write(path, json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
+    write(
+        path,
+        json.dumps(to_jsonable_python(value), indent=1, ensure_ascii=False, allow_nan=False) + "\n",
+    )
 
 
 def refuse_existing(path: Path) -> None:

@@ -1,13 +1,13 @@
 """TOML files that people write, checked by pydantic and refused in plain words."""
 
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
-from pydantic_core import ErrorDetails
+from pydantic import BaseModel, ConfigDict, GetPydanticSchema, ValidationError, model_validator
+from pydantic_core import ErrorDetails, core_schema
 
 from fedcohort_core.errors import InputError
 
@@ -41,16 +41,24 @@ class Settings(BaseModel):
 
     @classmethod
     def from_toml(cls, text: str, source: str) -> Self:
-        try:
-            return cls.from_table(tomllib.loads(text), source)
-        except tomllib.TOMLDecodeError as error:
-            raise InputError(f"{source} is not valid TOML: {error}.") from None
-        except RecursionError:
-            raise InputError(f"{source} is nested too deeply.") from None
+        """The settings in a file's text. source: what an error calls it."""
+        return parse_toml(text, source, cls.from_table)
 
     @classmethod
     def read(cls, path: Path) -> Self:
         return cls.from_toml(read_text(path), str(path))
+
+
+def parse_toml[Parsed](
+    text: str, source: str, from_table: Callable[[Mapping[str, Any], str], Parsed]
+) -> Parsed:
+    """What `from_table` makes of the text's tables. source: what an error calls the text."""
+    try:
+        return from_table(tomllib.loads(text), source)
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{source} is not valid TOML: {error}.") from None
+    except RecursionError:
+        raise InputError(f"{source} is nested too deeply.") from None
 
 
 def read_text(path: Path) -> str:
@@ -105,3 +113,21 @@ def plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return list(map(plain, value))
     return value.tolist() if hasattr(value, "tolist") else value
+
+
+def choice_among(names: Iterable[str]) -> GetPydanticSchema:
+    """An annotation for a key that takes one of these names, which a table elsewhere lists."""
+    choices = list(names)
+    return GetPydanticSchema(lambda *_: core_schema.literal_schema(choices))
+
+
+def parse_by_type(kinds: Mapping[str, type[BaseModel]], table: Any, default: str = "") -> Any:
+    """The table as the kind that its key "type" names, or as the default if it names none."""
+    if not isinstance(table, Mapping):
+        return table
+    name = table.get("type", default)
+    if "type" not in table and not default:
+        raise ValueError('the key "type" is missing.')
+    if not isinstance(name, str) or name not in kinds:
+        raise ValueError(f"type is {name!r}, but must be one of {', '.join(map(repr, kinds))}.")
+    return kinds[name].model_validate(table)

@@ -105,7 +105,7 @@ def simulate(
         raise InputError(f'--epsilons "{epsilons}" must be numbers, such as 0.5,1,4.') from None
     terminal.show_messages(logging.WARNING)
     with terminal.progress_bars() as progress:
-        run = simulation.simulate(
+        simulation.simulate(
             study,
             data or named_files("--site", site or []),
             site_column=site_column,
@@ -116,16 +116,14 @@ def simulate(
             device=device,
             progress=progress,
         )
-    terminal.show_results(run.results, out)
+    terminal.show_results(out)
 
 
 def report(folder: Annotated[Path, Argument(metavar="DIR", help="A finished run.")]) -> None:
     """Rebuild a run's report from its results, with no patient data."""
-    from fedcohort_core.study.study import Study
     from fedcohort_server import run_folder
 
-    results = run_folder.read_results(folder)
-    run_folder.write_report(folder, Study.read(folder / run_folder.STUDY), results)
+    run_folder.write_report(folder, *run_folder.read(folder))
     print(f"Report: {folder / run_folder.REPORT}")
 
 

@@ -74,11 +74,11 @@ def server(
         deployment.serve(
             study, kit, out, sites=_names(sites), listen=listen, progress=progress, predict=predict
         )
-    results = run_folder.read_results(out)
     if predict:
-        terminal.show([f"The risks are with {results['holder']}."])
+        _, results = run_folder.read(out)
+        terminal.show([f"The risks are with {results.holder}."])
     else:
-        terminal.show_results(results, out)
+        terminal.show_results(out)
 
 
 def health(kit: OwnKit) -> None:

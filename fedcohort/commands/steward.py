@@ -42,10 +42,10 @@ def check(
     from fedcohort_client.tables.mapping import read_mapping
     from fedcohort_client.vertical.party_rows import guess_party
     from fedcohort_core.protocol.kit import Kit
-    from fedcohort_core.study.study import Study
     from fedcohort_strategies.designs.vertical.study import VerticalStudy
+    from fedcohort_strategies.studies import read_study
 
-    parsed, policy = Study.read(study), read_policy(kit) if kit else Policy()
+    parsed, policy = read_study(study), read_policy(kit) if kit else Policy()
     mapped = read_mapping(mapping, kit)
     if own := kit and Kit.read(kit, "site"):
         show([f"The kit is valid: {own.name}, dialling {own.address}."])
@@ -85,9 +85,9 @@ def cohort(
     from fedcohort_client.cohort.build import attrition, build
     from fedcohort_client.table_output import require_writable, write_table
     from fedcohort_client.tables.mapping import read_mapping
-    from fedcohort_core.study.study import Study
+    from fedcohort_strategies.studies import read_study
 
-    if (declared := Study.read(study).cohort) is None:
+    if (declared := read_study(study).cohort) is None:
         raise InputError(f"{study} has no [cohort] table.")
     source = records if records.startswith(("postgresql://", "postgres://")) else Path(records)
     if trace and trace.resolve() == out.resolve():

@@ -19,7 +19,8 @@ from fedcohort_core import giveaways
 from fedcohort_core.arrays import Array
 from fedcohort_core.errors import InputError
 from fedcohort_core.site.site import MIN_CELL
-from fedcohort_core.study.dictionary import MAX_CLASSES, spelling
+from fedcohort_core.study.dictionary import spelling
+from fedcohort_strategies.outcomes.classes.outcome import MAX_CLASSES
 from fedcohort_strategies.studies import study_from_toml
 
 _NEGATIVE = (

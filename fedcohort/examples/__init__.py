@@ -8,7 +8,7 @@ from typing import Any
 
 from fedcohort_core import files
 from fedcohort_core.errors import InputError
-from fedcohort_core.study.study import Study
+from fedcohort_strategies.studies import study_from_toml
 
 _HERE = Path(__file__).parent
 HEART_STUDY, HEART_DATA = _HERE / "heart-disease.toml", _HERE / "heart-disease.csv"
@@ -33,7 +33,7 @@ def write(name: str, folder: Path) -> tuple[list[Path], list[str]]:
     for path in (*studies, *data):
         files.refuse_existing(path)
     if name == "scans-synthetic":
-        Study.from_toml(text, name).require_extra()
+        study_from_toml(text, name).require_extra()
     for path, own in studies.items():
         files.create(path, own)
     return list(studies), _write_data(name, folder)

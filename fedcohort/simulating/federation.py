@@ -15,6 +15,7 @@ from fedcohort_client.app import Responder
 from fedcohort_core.protocol import wire
 from fedcohort_core.protocol.kit import Address, Kit
 from fedcohort_core.protocol.refusals import Refusal, RefusedError
+from fedcohort_core.results.results import TradeoffPoint
 from fedcohort_core.saved.saved_model import SavedModel
 from fedcohort_core.site.rows import Rows
 from fedcohort_core.study.study import Study
@@ -36,7 +37,7 @@ def run(
     out: Path | None = None,
     launcher: Launcher | None = None,
     progress: Progress | None = None,
-    tradeoff: list[dict[str, Any]] | None = None,
+    tradeoff: list[TradeoffPoint] | None = None,
     homes: Path | None = None,
     saved: SavedModel | None = None,
 ) -> Findings:
@@ -63,13 +64,13 @@ def _add_pooled_arms(
 ) -> None:
     """start: takes a job, and returns the way to its result."""
     study = coordinator.study
-    if "pooled" not in study.validation.compare or study.noised or study.external:
+    if not study.has_pooled_arm:
         return
     if isinstance(study, VerticalStudy):
         from fedcohort.simulating.vertical_simulation import clear_arms
 
         arms = start(partial(clear_arms, study, sites))
-        coordinator.clear_arms = lambda model: arms()[model]
+        coordinator.pooled = lambda model: arms()[model]
     else:
         weights = start(partial(simulated_sites.train_pooled, study, sites))
         coordinator.pooled = lambda model: pooled_weights(weights(), model)

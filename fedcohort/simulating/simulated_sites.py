@@ -19,10 +19,10 @@ from fedcohort_core.protocol.kit import Kit
 from fedcohort_core.protocol.secure_sum import OutOfRangeError
 from fedcohort_core.site.rows import Rows, concatenate
 from fedcohort_core.site.site import MIN_CELL, Site
-from fedcohort_core.site.splits import assign_roles, untested_classes
+from fedcohort_core.site.splits import untested_classes
 from fedcohort_core.study.study import Study
+from fedcohort_strategies.prepare.alone import train_alone
 from fedcohort_strategies.prepare.census import training_patients
-from fedcohort_strategies.training import train_alone
 
 
 def secret_of(study: Study, site: str) -> bytes:
@@ -56,7 +56,7 @@ def pooled_site(study: Study, sites: Mapping[str, Rows]) -> Site:
         study,
         concatenate([sites[name] for name in names]),
         secret_of(study, ""),
-        roles=np.hstack([assign_roles(study, sites[n], secret_of(study, n)) for n in names]),
+        roles=np.hstack([study.draw_roles(sites[n], secret_of(study, n)) for n in names]),
         parts=np.cumsum([0, *(len(sites[name]) for name in names)]).tolist(),
     )
     site.keep_in_training(untested_classes(study, training_patients(site), MIN_CELL))

@@ -7,14 +7,14 @@ from pathlib import Path
 from threadpoolctl import threadpool_limits
 
 from fedcohort.simulating.simulated_sites import secret_of
-from fedcohort_core.arrays import Array
 from fedcohort_strategies.designs.vertical import parts
 from fedcohort_strategies.designs.vertical.assessment import Tested
+from fedcohort_strategies.designs.vertical.methods import ArmFigures
 from fedcohort_strategies.designs.vertical.party import Party, PartyRows
 from fedcohort_strategies.designs.vertical.study import VerticalStudy
 from fedcohort_strategies.designs.vertical.training import holder
 
-type Arms = dict[str, dict[str, tuple[Array, Array, Array]]]
+type Arms = dict[str, dict[str, ArmFigures]]
 HOMES = "parties"
 
 
@@ -30,7 +30,7 @@ def clear_arms(study: VerticalStudy, rows: Mapping[str, PartyRows]) -> Arms:
         for name, arms in found.items():
             tested = Tested(trained, name, arm, holder.randomised(trained))
             if tested.fewest >= trained.min_cell:
-                arms[arm] = tested.outgoing(), *tested.risk_bins()
+                arms[arm] = ArmFigures(tested.outgoing(), *tested.risk_bins())
     return found
 
 

@@ -9,7 +9,6 @@ from flwr.serverapp import Grid, ServerApp
 from fedcohort_core.errors import InputError
 from fedcohort_server.deployment import deployed
 from fedcohort_server.queue_grid import log
-from fedcohort_strategies.designs.vertical.study import VerticalStudy
 
 app = ServerApp()
 
@@ -22,10 +21,6 @@ def main(grid: Grid, context: Context) -> None:
         raise InputError(f"The --run-config lacks {' and '.join(absent)}.")
     study, kit, out = (Path(str(context.run_config[key])) for key in ("study", "kit", "out"))
     with deployed(study, kit, out) as coordinator:
-        if isinstance(coordinator.study, VerticalStudy):
-            raise InputError(
-                "A vertical study needs fedcohort server and client: its parties keep keys in "
-                "memory, and a SuperNode starts a new process for each message."
-            )
+        coordinator.study.require_supernodes()
         coordinator.main(grid)
     log.info("The run is in %s.", out)

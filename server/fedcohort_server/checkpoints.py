@@ -2,18 +2,16 @@
 
 import secrets
 import shutil
-from collections import Counter
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Final, Literal
 
-import numpy as np
 from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError
 
 from fedcohort_core import arrays, files
-from fedcohort_core.arrays import Array, Arrays, Record
+from fedcohort_core.arrays import Record
 from fedcohort_core.errors import InputError
+from fedcohort_core.protocol.history import StageCost
 from fedcohort_core.protocol.stages import Stage
 from fedcohort_core.study.study import Study
 from fedcohort_server.queue_grid import log
@@ -33,36 +31,6 @@ class RunRecord(BaseModel):
     fixed: bool = False
     told: list[str] = []
     ineligible: list[str] = []
-
-
-@dataclass
-class StageCost:
-    """What a stage has taken. asked: by kind of request. trace: some weights, by round."""
-
-    asked: Counter[str] = field(default_factory=Counter)
-    seconds: float = 0.0
-    trace: dict[int, Array] = field(default_factory=dict)
-
-    @property
-    def exchanges(self) -> int:
-        return self.asked.total()
-
-    def to_arrays(self) -> Arrays:
-        asked = {f"asked {kind}": np.array(count) for kind, count in self.asked.items()}
-        trace = {f"trace {round}": weights for round, weights in self.trace.items()}
-        return {"seconds ": np.array(self.seconds), **asked, **trace}
-
-    @classmethod
-    def taken_from(cls, saved: Arrays) -> StageCost:
-        """Removes its own arrays, which a space in the name sets apart from a state's."""
-        cost = cls(seconds=float(saved.pop("seconds ")))
-        for key in [key for key in saved if " " in key]:
-            what, which = key.split()
-            if what == "asked":
-                cost.asked[which] = int(saved.pop(key))
-            else:
-                cost.trace[int(which)] = saved.pop(key)
-        return cost
 
 
 class Checkpoints:

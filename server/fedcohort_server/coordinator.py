@@ -15,18 +15,16 @@ from threadpoolctl import threadpool_limits
 from fedcohort_core.errors import InputError
 from fedcohort_core.protocol.handshake import Hello
 from fedcohort_core.protocol.plan import plan
+from fedcohort_core.results.results import RunFacts, TradeoffPoint
 from fedcohort_core.saved.saved_model import SavedModel
 from fedcohort_core.study.study import Study
 from fedcohort_server import run_folder
 from fedcohort_server.checkpoints import Checkpoints
-from fedcohort_server.conduct import Findings, Pooled, conduct
-from fedcohort_server.conduct_vertical import ClearArms, conduct_vertical
+from fedcohort_server.conduct import Findings, conduct
 from fedcohort_server.driver import Driver, Progress
 from fedcohort_server.queue_grid import log
 from fedcohort_server.roll_call import Federation, RollCall
 from fedcohort_server.secure_grid import SecureSumGrid
-from fedcohort_strategies.designs.vertical.study import VerticalStudy
-from fedcohort_strategies.prepare import totals
 
 _DISK_RETRY_SECONDS = 2.0
 
@@ -36,7 +34,7 @@ class Coordinator:
     """One run of one study.
 
     out: where to publish it, if anywhere. checkpoints: None if it need not resume.
-    pooled, clear_arms, tradeoff: given only in simulation. saved: the model to validate, if any.
+    pooled, tradeoff: given only in simulation. saved: the model to validate, if any.
     """
 
     study: Study
@@ -44,10 +42,9 @@ class Coordinator:
     federation: Federation
     out: Path | None
     checkpoints: Checkpoints | None = None
-    pooled: Pooled | None = None
-    clear_arms: ClearArms | None = None
+    pooled: Callable[[str], Any] | None = None
     progress: Progress | None = None
-    tradeoff: list[dict[str, Any]] | None = None
+    tradeoff: list[TradeoffPoint] | None = None
     saved: SavedModel | None = None
     findings: Findings | None = None
 
@@ -73,12 +70,16 @@ class Coordinator:
             driver = Driver(secure, saved, self.progress or (lambda *_: None))
             # One thread, so that the last bits don't depend on this machine's cores.
             with threadpool_limits(1):
-                self.findings = self._conduct(driver)
-            self.findings.results["sites_with_too_few_cases"] = ineligible
-            self.findings.results["run"] = {
-                "id": None if self.study.simulated else hello.run,
-                "date": datetime.now(UTC).date().isoformat(),
-            }
+                self.findings = conduct(self.study, driver, saved=self.saved, pooled=self.pooled)
+            results = self.findings.results
+            results.sites_with_too_few_cases = ineligible
+            results.run = RunFacts(
+                id=None if self.study.simulated else hello.run,
+                date=datetime.now(UTC).date().isoformat(),
+            )
+            if self.tradeoff:
+                assert results.privacy
+                results.privacy.tradeoff = self.tradeoff
             self._publish(self.findings)
         if saved:
             saved.delete_totals()
@@ -103,20 +104,6 @@ class Coordinator:
             self.study.with_site_count(len(sites)),
         )
         return leaving
-
-    def _conduct(self, driver: Driver) -> Findings:
-        if isinstance(self.study, VerticalStudy):
-            return Findings(conduct_vertical(self.study, driver, self.clear_arms), {}, None)
-        if not self.study.privacy:
-            findings = conduct(self.study, driver, self.pooled, self.saved)
-            findings.results["totals"] = totals.totals(self.study, findings.results)
-            return findings
-        # Imported here because Opacus takes three seconds.
-        from fedcohort_server.conduct_private import conduct_private
-
-        findings = conduct_private(self.study, driver)
-        findings.results["privacy"]["tradeoff"] = self.tradeoff
-        return findings
 
     def _publish(self, findings: Findings) -> None:
         if out := self.out:

@@ -15,7 +15,6 @@ from fedcohort_core.errors import FedcohortError, InputError
 from fedcohort_core.protocol import wire
 from fedcohort_core.protocol.kit import MEMBERS, Address, Kit, Members, name_of
 from fedcohort_core.settings import read_text
-from fedcohort_core.study.study import Study
 from fedcohort_server import external, run_folder
 from fedcohort_server.checkpoints import Checkpoints
 from fedcohort_server.coordinator import Coordinator
@@ -23,7 +22,7 @@ from fedcohort_server.driver import Progress
 from fedcohort_server.grpc_grid import GrpcGrid
 from fedcohort_server.queue_grid import log
 from fedcohort_server.roll_call import Federation
-from fedcohort_strategies.designs.vertical.study import VerticalStudy
+from fedcohort_strategies.studies import study_from_toml
 
 
 @contextmanager
@@ -36,15 +35,12 @@ def deployed(
 ) -> Iterator[Coordinator]:
     """sites: those of the kit to run with, if not all. predict: a vertical study's saved model."""
     text = read_text(study_file)
-    study, kit = Study.from_toml(text, str(study_file)), Kit.read(kit_folder, "coordinator")
+    study, kit = study_from_toml(text, str(study_file)), Kit.read(kit_folder, "coordinator")
     saved = external.saved_model(study, study_file.parent)
     known = _members(kit_folder).sites
-    if isinstance(study, VerticalStudy):
-        spelt = {site.casefold(): site for site in known}
-        sites = [spelt.get(party.casefold(), party) for party in study.parties]
-        study = study.predicting(predict) if predict else study
-    elif predict:
-        raise InputError("--predict is for vertical studies. Use fedcohort predict instead.")
+    sites = study.roster(list(known)) or sites
+    if predict:
+        study = study.predicting(predict)
     if unknown := [site for site in sites or [] if site not in known]:
         raise InputError(f"The kit has no site {unknown[0]}. It has {', '.join(known)}.")
     if not known:

@@ -3,14 +3,17 @@
 import time
 from collections.abc import Callable
 
-import numpy as np
+from flwr.app import ArrayRecord, ConfigRecord
 
 from fedcohort_core.arrays import Record
-from fedcohort_core.protocol import stages
-from fedcohort_core.protocol.method import Method, Trainer
+from fedcohort_core.protocol.history import History, StageCost
+from fedcohort_core.protocol.method import Method
 from fedcohort_core.protocol.stages import Stage
-from fedcohort_server.checkpoints import Checkpoints, StageCost
+from fedcohort_server.checkpoints import Checkpoints
+from fedcohort_server.relay import Relay
 from fedcohort_server.secure_grid import SecureSumGrid
+from fedcohort_strategies.designs.vertical.methods import Traffic
+from fedcohort_strategies.flower import MethodStrategy
 
 # Sites answer a repeated exchange alike, so all that a crash costs is the time since the last save.
 _SAVE_EVERY_SECONDS = 0.25
@@ -21,54 +24,55 @@ type Progress = Callable[[Stage, int, int | None], None]
 
 
 class Driver:
-    """efforts: by the name of each stage that has been run."""
+    """Takes methods through their exchanges on a grid, and saves their states on the way."""
 
     def __init__(
         self, grid: SecureSumGrid, checkpoints: Checkpoints | None, progress: Progress
     ) -> None:
-        self.grid, self.checkpoints, self.progress = grid, checkpoints, progress
-        self.costs: dict[str, StageCost] = {}
+        self.grid = grid
+        self.checkpoints = checkpoints
+        self.progress = progress
 
-    def run[S: Record](self, method: Method[S], state: S) -> S:
-        stage, cost = method.stage, StageCost()
-        if self.checkpoints and (saved := self.checkpoints.load(stage, type(state))):
+    def new_history(self) -> History:
+        """The history of a run in which the sites have agreed keys, and nothing else is done."""
+        self.grid.roll.agree_keys()
+        return History(self.grid.roll.min_cell, self.grid.sites, self.grid.plan)
+
+    def run[State: Record](self, method: Method[State], history: History) -> State:
+        """Take the method to its final state, which it then concludes into the history."""
+        state = method.start(history)
+        cost = StageCost()
+        if self.checkpoints and (saved := self.checkpoints.load(method.stage, type(state))):
             state, cost = saved
-        self.costs[stage.name] = cost
-        trainer = method if isinstance(method, Trainer) else None
-        total, trace = trainer.model.rounds if trainer else None, _tracer(trainer)
-        start = time.perf_counter() - cost.seconds
-        due = time.perf_counter() + _SAVE_EVERY_SECONDS
-        if request := method.ask(state):
-            self.progress(stage, cost.exchanges, total)
-        while request:
-            state = method.exchange(state, request, self.grid)
-            cost.asked[request.wire_name] += 1
-            request = method.ask(state)
-            if trainer:
-                trainer.check(state)
-                trace(state, cost, request is None)
-            now = time.perf_counter()
-            cost.seconds = now - start
-            if self.checkpoints and (now >= due or not request):
-                self.checkpoints.save(stage, state, cost)
-                took = time.perf_counter() - now
-                due = now + max(_SAVE_EVERY_SECONDS, _WORK_PER_SAVE * took)
-            self.progress(stage, cost.exchanges, total if request else cost.exchanges)
+        history.costs[method.stage.name] = cost
+        if isinstance(state, Traffic):
+            Relay(method, state, self).run()
+        else:
+            state = self._exchange(MethodStrategy(method, state), cost)
+        method.conclude(state, history)
         return state
 
-
-def _tracer[S: Record](trainer: Trainer[S] | None) -> Callable[[S, StageCost, bool], None]:
-    """Keeps a few replicates' weights at the traced rounds and the last, for learning curves."""
-    if trainer is None or trainer.stage.replicates.start:
-        return lambda *_: None
-    study, model = trainer.study, trainer.stage.model
-    replicates, rounds = (
-        stages.learning(study, model).replicates,
-        stages.traced_rounds(study, model),
-    )
-
-    def trace(state: S, cost: StageCost, last: bool) -> None:
-        if replicates and (last or cost.exchanges in rounds):
-            cost.trace[cost.exchanges] = trainer.current(state)[replicates].astype(np.float32)
-
-    return trace
+    def _exchange[State: Record](self, strategy: MethodStrategy[State], cost: StageCost) -> State:
+        method = strategy.method
+        no_arrays = ArrayRecord()
+        no_config = ConfigRecord()
+        start = time.perf_counter() - cost.seconds
+        due = time.perf_counter() + _SAVE_EVERY_SECONDS
+        if strategy.request:
+            self.progress(method.stage, cost.exchanges, method.expected_exchanges)
+        while request := strategy.request:
+            round = cost.exchanges + 1
+            messages = strategy.configure_train(round, no_arrays, no_config, self.grid)
+            strategy.aggregate_train(round, self.grid.send_and_receive(messages))
+            cost.asked[request.wire_name] += 1
+            is_last = strategy.request is None
+            if (traced := method.traced(strategy.state, round, is_last=is_last)) is not None:
+                cost.trace[round] = traced
+            now = time.perf_counter()
+            cost.seconds = now - start
+            if self.checkpoints and (now >= due or is_last):
+                self.checkpoints.save(method.stage, strategy.state, cost)
+                took = time.perf_counter() - now
+                due = now + max(_SAVE_EVERY_SECONDS, _WORK_PER_SAVE * took)
+            self.progress(method.stage, round, round if is_last else method.expected_exchanges)
+        return strategy.state

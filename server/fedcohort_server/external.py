@@ -9,8 +9,8 @@ import tomli_w
 from fedcohort_core.errors import InputError
 from fedcohort_core.saved.saved_model import SavedModel
 from fedcohort_core.study.study import Study
-
-_KEPT = "subgroups", "threshold"
+from fedcohort_strategies.designs.external.design import VALIDATION_KEYS, ExternalDesign
+from fedcohort_strategies.studies import load_saved_model
 
 
 def study_text(folder: Path, beside: Path) -> str:
@@ -18,13 +18,13 @@ def study_text(folder: Path, beside: Path) -> str:
 
     beside: where it will be saved. Its path to the model is relative, since the sites read it too.
     """
-    saved = SavedModel.load(folder)
-    study = saved.study.without_privacy() if saved.study.privacy else saved.study
+    saved = load_saved_model(folder)
+    study = saved.study.without_privacy()
     table = json.loads(study.canonical)
-    model: dict[str, object] = {"type": study.models[saved.name].type}
-    if study.models[saved.name].hidden:
-        model["hidden"] = study.models[saved.name].widths
-    validation = {k: v for k, v in table.get("validation", {}).items() if k in _KEPT}
+    model = {"type": saved.family.type, **saved.family.architecture()}
+    validation = {
+        key: value for key, value in table.get("validation", {}).items() if key in VALIDATION_KEYS
+    }
     table |= {
         "name": f"External validation of {saved.name} ({study.name})"[:200],
         "models": {
@@ -33,15 +33,15 @@ def study_text(folder: Path, beside: Path) -> str:
         "validation": validation,
         "report": {},
     }
-    return tomli_w.dumps({key: own for key, own in table.items() if own != {}})
+    return tomli_w.dumps({key: value for key, value in table.items() if value != {}})
 
 
 def saved_model(study: Study, beside: Path) -> SavedModel | None:
     """The model that the study validates, if it does. beside: the study file's folder."""
-    if not study.external:
+    if not isinstance(study, ExternalDesign):
         return None
     ((name, model),) = study.models.items()
-    saved = SavedModel.load(beside / (model.saved or ""))
+    saved = load_saved_model(beside / (model.saved or ""))
     if _meaning(study, name) != _meaning(saved.study, saved.name):
         raise InputError(
             f"The model in {model.saved} has other features, preprocessing, layers or classes than "
@@ -52,5 +52,6 @@ def saved_model(study: Study, beside: Path) -> SavedModel | None:
 
 def _meaning(study: Study, model: str) -> object:
     """All that decides what the weights mean."""
-    encoding, classes = study.encoding, list(study.outcome.groups)
-    return encoding.terms, encoding.curves, study.preprocessing, study.network(model), classes
+    family = study.models[model]
+    inputs = study.encoding.terms, study.encoding.curves, study.preprocessing
+    return inputs, family.type, family.architecture(), list(study.outcome.groups)

@@ -6,80 +6,92 @@ and they go on from their own bookmarks.
 
 import itertools
 import time
-from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from safetensors import SafetensorError
 
 from fedcohort_core import arrays
-from fedcohort_core.arrays import Array
 from fedcohort_core.errors import FedcohortError
 from fedcohort_core.protocol import envelope
+from fedcohort_core.protocol.history import StageCost
+from fedcohort_core.protocol.method import Method
 from fedcohort_core.protocol.stages import Stage
-from fedcohort_server.checkpoints import StageCost
-from fedcohort_server.driver import Driver
+from fedcohort_strategies.designs.vertical.methods import Traffic
 from fedcohort_strategies.designs.vertical.requests import Turn
 from fedcohort_strategies.designs.vertical.study import VerticalStudy
 
-STAGE = Stage("letters", range(0))
+if TYPE_CHECKING:
+    from fedcohort_server.driver import Driver
+
+
 _SAVE_EVERY_SECONDS = 1.0
-TURNS, SECONDS, BYTES = range(3)
+# The part of the conversation that comes before the first model.
+_ALIGNMENT = -1
 
 
-@dataclass(frozen=True)
-class Traffic:
-    """spent: [each model and last the alignment, TURNS, SECONDS, or BYTES of each party]"""
-
-    spent: Array
-
-
-@dataclass
 class Relay:
-    study: VerticalStudy
-    driver: Driver
-    traffic: Traffic = field(init=False)
+    """Gives each party the other's last letter in turn, and counts the traffic in place."""
 
-    def run(self) -> Array:
-        """Until both parties are done. Returns what that took, as in `Traffic`."""
-        roll, checkpoints = self.driver.grid.roll, self.driver.checkpoints
-        saved = checkpoints and checkpoints.load(STAGE, Traffic)
-        self.traffic = saved[0] if saved else Traffic(np.zeros((len(self.study.models) + 1, 4)))
+    def __init__(self, method: Method[Any], traffic: Traffic, driver: Driver) -> None:
+        self._study = cast(VerticalStudy, method.study)
+        self._stage = method.stage
+        self._traffic = traffic
+        self._driver = driver
+
+    def run(self) -> None:
+        """Relay letters until both parties are done."""
+        roll = self._driver.grid.roll
         roll.agree_keys()
         while not self._converse():
             roll.keying = ""
             roll.agree_keys()
-        return self.traffic.spent
 
     def _converse(self) -> bool:
-        """False if it broke off."""
-        study, grid, spent = self.study, self.driver.grid, self.traffic.spent
-        nodes = {study.party(site): node for node, site in grid.roll.nodes.items()}
-        letter, done, model, due = np.empty(0, np.uint8), [False, False], -1, 0.0
+        """Relay one conversation, and return whether it ended without breaking off."""
+        study = self._study
+        driver = self._driver
+        traffic = self._traffic
+        nodes = {study.party(site): node for node, site in driver.grid.roll.nodes.items()}
+        parties = [study.holder, study.partner]
+        letter = np.empty(0, np.uint8)
+        is_done = [False, False]
+        part = _ALIGNMENT
+        due = 0.0
         for turn in itertools.count():
-            party, start = (study.holder, study.partner)[turn % 2], time.perf_counter()
-            stage = self._stage(model)
-            self.driver.progress(stage, int(spent[model, TURNS]), None)
-            request = Turn(stage=STAGE.name, round=turn, letter=letter)
-            if (reply := grid.ask_one(request, nodes[party], stage.activity)) is None:
+            side = turn % 2
+            start = time.perf_counter()
+            stage = self._shown_stage(part)
+            driver.progress(stage, int(traffic.turns[part]), None)
+            request = Turn(stage=self._stage.name, round=turn, letter=letter)
+            reply = driver.grid.ask_one(request, nodes[parties[side]], stage.activity)
+            if reply is None:
                 return False
             try:
-                found = arrays.from_bytes(envelope.body_of(reply))
-                letter, done[turn % 2] = found["letter"], bool(found["done"])
-                model = range(-1, len(study.models))[int(found["model"]) + 1]
+                answer = arrays.from_bytes(envelope.body_of(reply))
+                letter = answer["letter"]
+                is_done[side] = bool(answer["done"])
+                part = range(_ALIGNMENT, len(study.models))[int(answer["model"]) + 1]
             except ValueError, KeyError, IndexError, TypeError, SafetensorError:
-                raise FedcohortError(f"The reply of site {party} is of the wrong type.") from None
+                message = f"The reply of site {parties[side]} is of the wrong type."
+                raise FedcohortError(message) from None
             now = time.perf_counter()
-            spent[model, [TURNS, SECONDS, BYTES + turn % 2]] += 1, now - start, letter.size
-            if self.driver.checkpoints and (now > due or all(done)):
-                self.driver.checkpoints.save(STAGE, self.traffic, StageCost())
+            traffic.turns[part] += 1
+            traffic.seconds[part] += now - start
+            traffic.sent[part, side] += letter.size
+            if driver.checkpoints and (now > due or all(is_done)):
+                driver.checkpoints.save(self._stage, traffic, StageCost())
                 due = now + _SAVE_EVERY_SECONDS
-            if all(done):
+            if all(is_done):
                 break
-        for at in range(-1, model + 1):
-            self.driver.progress(self._stage(at), int(spent[at, TURNS]), int(spent[at, TURNS]))
+        for finished in range(_ALIGNMENT, part + 1):
+            turns = int(traffic.turns[finished])
+            driver.progress(self._shown_stage(finished), turns, turns)
         return True
 
-    def _stage(self, model: int) -> Stage:
-        if model < 0:
-            return Stage("alignment", range(0))
-        return Stage("training", range(0), list(self.study.models)[model])
+    def _shown_stage(self, part: int) -> Stage:
+        """What the progress bar says that the parties are doing."""
+        if part == _ALIGNMENT:
+            return Stage("alignment", "Finding the common patients", range(0))
+        model = list(self._study.models)[part]
+        return Stage("training", f"Training {model}", range(0), model, fits_model=True)

@@ -4,15 +4,17 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock, Timeout
 
 from fedcohort_core import files
 from fedcohort_core.errors import InputError
+from fedcohort_core.results.results import Results
 from fedcohort_core.study.study import Study
+from fedcohort_server import page
 from fedcohort_server.conduct import Findings
 from fedcohort_server.earlier_results import migrated
+from fedcohort_strategies.studies import read_study
 
 RESULTS, STUDY, REPORT, MODELS = "results.json", "study.toml", "report.html", "models"
 _LOCK = ".lock"
@@ -54,24 +56,24 @@ def publish(out: Path, study: Study, study_text: str, findings: Findings) -> Non
     files.write(out / STUDY, study_text)
     for name, model in findings.models(study).items():
         model.save(out / MODELS / name)
-    if findings.results["models"]:
+    if findings.results.models:
         write_report(out, study, findings.results)
-    files.write_json(out / RESULTS, findings.results)
+    files.write_json(out / RESULTS, findings.results.to_json())
 
 
-def write_report(out: Path, study: Study, found: dict[str, Any]) -> None:
-    # Imported here because the plotting library takes half a second.
-    from fedcohort_server.report import page
-
-    for name, content in page.render(study, found, out.resolve().name).items():
+def write_report(out: Path, study: Study, results: Results) -> None:
+    """Write the page, its tables and its figures."""
+    for name, content in page.render(study, results, out.resolve().name).items():
         (out / name).parent.mkdir(exist_ok=True)
         files.write(out / name, content)
 
 
-def read_results(out: Path) -> dict[str, Any]:
+def read(out: Path) -> tuple[Study, Results]:
+    """A finished run's study, and its results in today's format."""
     if not is_finished(out):
         raise InputError(f"{out} is not a finished run: it has no {RESULTS}.")
+    study = read_study(out / STUDY)
     try:
-        return migrated(json.loads((out / RESULTS).read_bytes()), out / STUDY)
+        return study, migrated(json.loads((out / RESULTS).read_bytes()), study)
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{out / RESULTS} cannot be read: {error}.") from None

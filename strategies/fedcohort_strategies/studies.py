@@ -1,7 +1,55 @@
-"""Reading a study."""
+"""Reading a study as the design that its tables call for."""
 
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from fedcohort_core.saved.saved_model import SavedModel
+from fedcohort_core.settings import parse_toml, read_text
 from fedcohort_core.study.study import Study
+from fedcohort_strategies.designs.external.design import ExternalDesign
+from fedcohort_strategies.designs.horizontal.design import HorizontalDesign
+from fedcohort_strategies.designs.private.design import PrivateDesign
+from fedcohort_strategies.designs.vertical.design import VerticalDesign
+from fedcohort_strategies.designs.vertical.share import Share
+
+
+def design_of(table: Mapping[str, Any]) -> type[Study]:
+    """The kind of study that a study file's tables describe."""
+    if "parties" in table:
+        return VerticalDesign
+    models = table.get("models")
+    if isinstance(models, Mapping) and any(
+        isinstance(model, Mapping) and model.get("saved") for model in models.values()
+    ):
+        return ExternalDesign
+    return HorizontalDesign if table.get("privacy") is None else PrivateDesign
+
+
+def study_from_table(table: Mapping[str, Any], source: str) -> Study:
+    """The study of those tables. source: what an error calls them."""
+    return design_of(table).from_table(table, source)
 
 
 def study_from_toml(text: str, source: str) -> Study:
-    return Study.from_toml(text, source)
+    """The study of a study file's text. source: what an error calls it."""
+    return parse_toml(text, source, study_from_table)
+
+
+def read_study(path: Path) -> Study:
+    """The study in that file."""
+    return study_from_toml(read_text(path), str(path))
+
+
+def load_saved_model(folder: Path) -> SavedModel:
+    """The model in a run's models/NAME folder."""
+    return SavedModel.load(folder, _from_canonical)
+
+
+def load_share(folder: Path) -> Share:
+    """A party's share of a vertical model."""
+    return Share.load(folder, _from_canonical)
+
+
+def _from_canonical(table: Mapping[str, Any], source: str) -> Study:
+    return design_of(table).from_canonical(table, source)

@@ -1,160 +1,104 @@
-"""A method: a sequence of exchanges, as a Flower strategy whose whole state is one value."""
+"""A method: a sequence of exchanges with the sites, whose whole state is one value."""
 
-import logging
-from abc import abstractmethod
-from collections.abc import Iterable
-from typing import Any, Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import ClassVar
 
-import numpy as np
-from flwr.app import Array as FlowerArray
-from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
-from flwr.serverapp import Grid
-from flwr.serverapp.strategy import Strategy
-
-from fedcohort_core import arrays
-from fedcohort_core.arrays import Array, Arrays, Record
-from fedcohort_core.protocol import envelope
+from fedcohort_core.arrays import Array, Arrays, Record, Shapes
+from fedcohort_core.protocol.history import History
 from fedcohort_core.protocol.request import Request
-from fedcohort_core.protocol.secure_sum import OutOfRangeError
 from fedcohort_core.protocol.stages import Stage
+from fedcohort_core.results.results import Results, StewardResults
 from fedcohort_core.site.site import Site
-from fedcohort_core.site.splits import TEST, generator
-from fedcohort_core.study.encoding import Scaling
-from fedcohort_core.study.study import Study
-from fedcohort_strategies.dense import balance
+from fedcohort_core.study.study import Arm, Study
 
-# Inputs are standardised, so no fit that is going well has a weight near this.
-_MAX_WEIGHT = 1e4
+type Releases = Mapping[type[Request], int]
+"""The kinds of request that a method may make, each with the most times that it may."""
 
 
-class Method[S: Record](Strategy):
-    """`ask` and `tell` run at the coordinator and `answer` at a site. None holds any state.
+class Method[State: Record](ABC):
+    """One stage of a study, with its coordinator's half and its site's half.
 
-    The grid must be a `SecureSumGrid`, which turns the sites' replies into one. Under Flower's
-    `Strategy.start`, the arrays are the state, made by `to_record`.
+    The coordinator calls `start`, then `ask` and `tell` in turn until `ask` has no more requests,
+    and then `conclude` and `publish`. Each site calls `answer`. A method keeps nothing on itself:
+    its state is a frozen dataclass of arrays and numbers, which is saved so that a run can resume.
+
+    kind: its name in messages and audit logs.
+    activity: what it is doing, in which {model} and {arm} are filled in.
+    fits_model: whether it is a part of fitting a model.
+    requests: the kinds that it may make, each as often as that kind's `times`.
     """
 
-    def __init__(self, study: Study, stage: Stage) -> None:
-        self.study, self.stage = study, stage
+    kind: ClassVar[str]
+    activity: ClassVar[str]
+    fits_model: ClassVar[bool] = False
+    requests: ClassVar[tuple[type[Request], ...]] = ()
+
+    def __init__(
+        self, study: Study, model: str = "", replicates: range | None = None, arm: Arm = "federated"
+    ) -> None:
+        """model: its name, unless it serves them all. replicates: by default all the study's."""
+        self.study = study
+        activity = self.activity.format(model=model, arm=arm.replace("_", " "))
+        replicates = range(study.replicates) if replicates is None else replicates
+        self.stage = Stage(self.kind, activity, replicates, model, arm, self.fits_model)
+
+    def releases(self) -> Releases:
+        """All that it may ask of a site. The exit gate refuses anything else."""
+        return as_usual(*self.requests)
+
+    def reply_shape(self, request: type[Request]) -> Shapes:
+        """The arrays that a site's answer to that kind of request must have."""
+        return request.reply_shape(self.study, self.stage)
 
     @abstractmethod
-    def ask(self, state: S) -> Request | None:
-        """The next exchange, or None when done."""
+    def start(self, history: History) -> State:
+        """The state before its first exchange, from what earlier methods have left."""
 
     @abstractmethod
-    def tell(self, state: S, answer: Arrays) -> S:
-        """answer: the total of a "sum" request, or [site, ...] of an "each" request."""
+    def ask(self, state: State) -> Request | None:
+        """The next request to the sites, or None when it is done."""
 
     @abstractmethod
-    def answer(self, request: Request, site: Site) -> Arrays: ...
+    def answer(self, request: Request, site: Site) -> Arrays:
+        """One site's answer, before the exit gate masks it or withholds parts of it."""
 
-    def exchange(self, state: S, request: Request, grid: Grid) -> S:
-        return self._hear(state, grid.send_and_receive(_to_all(request, grid)))
+    @abstractmethod
+    def tell(self, state: State, answer: Arrays) -> State:
+        """The state after an exchange.
 
-    def to_record(self, state: S) -> ArrayRecord:
-        self._kind = type(state)
-        return ArrayRecord({name: FlowerArray(a) for name, a in arrays.pack(state).items()})
+        answer: the sites' total for a "sum" request, or [site, ...] for an "each" request.
+        """
 
-    def from_record(self, record: ArrayRecord) -> S:
-        return arrays.unpack(self._kind, {name: a.numpy() for name, a in record.items()})
+    def conclude(self, state: State, history: History) -> None:
+        """Leave in the history what later methods need of its final state."""
 
-    def configure_train(
-        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
-    ) -> Iterable[Message]:
-        self._asked = self.from_record(arrays)
-        request = self.ask(self._asked)
-        return _to_all(request, grid) if request else []
+    def publish(self, state: State, history: History, results: Results) -> None:
+        """Add to the results what a reader may see of its final state."""
 
-    def aggregate_train(
-        self, server_round: int, replies: Iterable[Message]
-    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
-        replies = list(replies)
-        return self.to_record(self._hear(self._asked, replies)) if replies else None, None
+    def keep_at_site(self, site: Site, results: StewardResults) -> None:
+        """Add to what a site keeps for its steward when the run has ended."""
 
-    def configure_evaluate(
-        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
-    ) -> Iterable[Message]:
-        """Evaluation is a method of its own."""
-        return []
-
-    def aggregate_evaluate(self, server_round: int, replies: Iterable[Message]) -> None:
+    @property
+    def expected_exchanges(self) -> int | None:
+        """How many exchanges a progress bar should expect, if that is known beforehand."""
         return None
 
-    def summary(self) -> None:
-        logging.getLogger("flwr").info("Stage %s of %s", self.stage.name, self.study.name)
+    def check(self, state: State) -> None:
+        """Raises InputError if the federation cannot go on. A baseline carries on regardless."""
 
-    def _hear(self, state: S, replies: Iterable[Message]) -> S:
-        (total,) = replies
-        return self.tell(state, arrays.from_bytes(envelope.body_of(total)))
-
-
-class Run(Protocol):
-    """Takes a method from a state to its end: a coordinator's driver, or `fit_alone`."""
-
-    def __call__[S: Record](self, method: Method[S], state: S, /) -> S: ...
+    def traced(self, state: State, exchanges: int, *, is_last: bool) -> Array | None:
+        """The parameters to keep for a learning curve after that many exchanges, if any."""
+        return None
 
 
-class Trainer[S: Record](Method[S]):
-    """A method that fits one model's weights, for the replicates of its stage."""
-
-    def __init__(self, study: Study, stage: Stage) -> None:
-        super().__init__(study, stage)
-        self.model, self.network = study.models[stage.model], study.network(stage.model)
-
-    @abstractmethod
-    def initial(self, scaling: Scaling, first: S | None = None) -> S:
-        """first: the final state of the model's first chunk of replicates, if this is another."""
-
-    @abstractmethod
-    def current(self, state: S) -> Array:
-        """[replicate, parameter]: the weights of this round, corrected for any balancing."""
-
-    def weights(self, state: S) -> Array:
-        """The same, of the round that is kept."""
-        return self.current(state)
-
-    def fit(self, run: Run, scaling: Scaling, first: S | None) -> S:
-        return run(self, self.initial(scaling, first))
-
-    def first_weights(self, scaling: Scaling) -> Array:
-        """[replicate, parameter], with none from a term that is left out."""
-        labels = b"", self.study.validation.seed, self.stage.model
-        replicates = self.stage.replicates
-        weights = np.stack([self.network.initial(generator(*labels, r)) for r in replicates])
-        self.network.layers(weights)[0][..., :-1] *= scaling.factor[replicates, None] > 0
-        return weights
-
-    def own_classes(self, site: Site) -> Array:
-        """[replicate, class]: the site's training rows."""
-        training = (site.rows.outcome[site.roles[r] != TEST] for r in self.stage.replicates)
-        classes = len(self.study.outcome.groups)
-        return np.array([np.bincount(outcome, minlength=classes) for outcome in training])
-
-    def refuse_divergence(self, weights: Array) -> None:
-        if not (weights.max() < _MAX_WEIGHT and weights.min() > -_MAX_WEIGHT):
-            raise OutOfRangeError
-
-    def ratios(self, scaling: Scaling) -> Array:
-        """[replicate, class]: how often the rows of each class count."""
-        return balance.ratios(self.model, scaling.classes[self.stage.replicates])
-
-    def corrected(self, weights: Array, ratios: Array) -> Array:
-        return balance.corrected(self.network, weights, ratios)
-
-    def check(self, state: S) -> None:
-        """Raise InputError if the shared model cannot be had. A baseline carries on regardless."""
-
-    def describe(self, state: S, weights: Array, scaling: Scaling) -> dict[str, Any]:
-        """What the results say of the saved model, whose weights and final state these are."""
-        return {}
-
-    def cautions(self, state: S) -> list[str]:
-        """What a reader of the results should know about this fit."""
-        return []
+def as_usual(*requests: type[Request]) -> dict[type[Request], int]:
+    """The releases of those kinds of request, each as often as its own `times` says."""
+    return {request: request.times for request in requests}
 
 
-def fit_alone[S: Record](method: Method[S], state: S, site: Site) -> S:
-    """The same method with one site and no network."""
+def run_alone[State: Record](method: Method[State], state: State, site: Site) -> State:
+    """Take a method to its final state with one site and no network."""
     while request := method.ask(state):
         answer = method.answer(request, site)
         if request.release == "each":
@@ -162,7 +106,3 @@ def fit_alone[S: Record](method: Method[S], state: S, site: Site) -> S:
             answer = {name: array[:1] for name, array in answer.items()}
         state = method.tell(state, answer)
     return state
-
-
-def _to_all(request: Request, grid: Grid) -> list[Message]:
-    return envelope.address(request, list(grid.get_node_ids()))

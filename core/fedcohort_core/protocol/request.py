@@ -44,6 +44,7 @@ class Request(BaseModel):
 
     @classmethod
     def reply_shape(cls, study: Study, stage: Stage) -> Shapes:
+        """The arrays of a site's answer, unless its method's own `reply_shape` gives them."""
         raise NotImplementedError
 
     @classmethod
@@ -63,4 +64,5 @@ class Request(BaseModel):
     @classmethod
     @cache
     def array_fields(cls) -> frozenset[str]:
+        """The names of the fields that travel as arrays, and not as JSON."""
         return frozenset(n for n, f in cls.model_fields.items() if f.annotation is np.ndarray)

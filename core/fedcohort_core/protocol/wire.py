@@ -6,11 +6,10 @@ from fedcohort_core.protocol.envelope import head_of
 from fedcohort_core.protocol.plan import plan
 from fedcohort_core.protocol.refusals import Refusal
 from fedcohort_core.study.study import Study
-from fedcohort_strategies.designs.vertical.study import VerticalStudy
 
 SERVICE, METHOD = "fedcohort.Grid", "Connect"
 CLIENT_KEY = "fedcohort-client"
-_SLACK, _LETTER = 2**25, 2**28
+_SLACK = 2**25
 
 KEEPALIVE = [
     # Often enough for a firewall that drops idle connections; the timeout finds a frozen peer.
@@ -25,9 +24,8 @@ KEEPALIVE = [
 
 def message_limit(study: Study) -> int:
     """Bytes that no message of the study reaches: a request is at most a few replies' worth."""
-    if isinstance(study, VerticalStudy):
-        return _LETTER
-    return 12 * max(release.size for release in plan(study).values()) + _SLACK
+    largest_reply = max(release.size for release in plan(study).values())
+    return max(12 * largest_reply + _SLACK, study.largest_letter)
 
 
 def is_last(message: Message, reply: Message) -> bool:

@@ -13,6 +13,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
+from fedcohort_core.results.results import Estimate
+
 # Okabe and Ito's colours, which readers with any kind of colour blindness can tell apart.
 COLOURS = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"
 ARM_COLOURS = dict(
@@ -98,14 +100,26 @@ def rows_figure(labels: Sequence[str], panels: int, pitch: float) -> tuple[Figur
 
 def intervals(
     panel: Axes,
-    values: Sequence[dict[str, float] | None],
+    values: Sequence[Estimate | None],
     colour: str,
     label: str,
     shift: float = 0,
 ) -> None:
-    """One row's mean and interval for each value that isn't None."""
+    """Draw one row's mean and interval for each value that isn't None."""
     shown = [(row + shift, value) for row, value in enumerate(values) if value]
     rows = [row for row, _ in shown]
-    mean, low, high = ([value[key] for _, value in shown] for key in ("mean", "low", "high"))
-    panel.hlines(rows, low, high, colour)
-    panel.plot(mean, rows, "s" if shift > 0 else "o", color=colour, markersize=4, label=label)
+    lows = [value.low for _, value in shown]
+    highs = [value.high for _, value in shown]
+    means = [value.mean for _, value in shown]
+    panel.hlines(rows, lows, highs, colour)
+    panel.plot(means, rows, "s" if shift > 0 else "o", color=colour, markersize=4, label=label)
+
+
+def shared_legend(figure: Figure, panels: list[Axes], below: float) -> None:
+    """Give the panels one legend, `below` inches under them."""
+    lines = {line.get_label(): line for panel in panels for line in panel.get_lines()}
+    named = {str(label): line for label, line in lines.items() if not str(label).startswith("_")}
+    place = 0.5, -below / figure.get_figheight()
+    figure.legend(
+        list(named.values()), list(named), loc="upper center", bbox_to_anchor=place, ncols=4
+    )

@@ -2,7 +2,8 @@
 
 from itertools import product
 
-from fedcohort_core.study.dictionary import Category, Number, Outcome, bands, label
+from fedcohort_core.study.dictionary import Category, Number, bands, label
+from fedcohort_core.study.outcome import Outcome
 from fedcohort_core.study.study import Study
 
 

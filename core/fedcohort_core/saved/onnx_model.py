@@ -22,8 +22,11 @@ _OPSETS, _IR_VERSION = {"": 20, "ai.onnx.ml": 3}, 9
 _MISSING, _UNKNOWN = -1, -2
 
 
-class _Graph:
-    """A call adds a node and returns its output's name. Any input but a name is a constant."""
+class Graph:
+    """An ONNX graph that is being built.
+
+    A call adds a node and returns its output's name. Any input but a name is a constant.
+    """
 
     def __init__(self, taken: list[str]) -> None:
         self.nodes: list[onnx.NodeProto] = []
@@ -51,7 +54,8 @@ class _Graph:
 
 
 def to_onnx(saved: SavedModel) -> bytes:
-    study, graph = saved.study, _Graph(list(saved.study.features))
+    """The content of the model's .onnx file."""
+    study, graph = saved.study, Graph(list(saved.study.features))
     columns, refused, inputs = [], list[str](), []
     for name, feature in study.features.items():
         missing = [*study.missing, *feature.missing]
@@ -67,7 +71,7 @@ def to_onnx(saved: SavedModel) -> bytes:
     risk = _risk(graph, saved, _terms(graph, saved, graph("Concat", *columns, axis=1)))
     if refused:
         risk = graph("Where", graph("Unsqueeze", *refused, np.array([1])), np.nan, risk)
-    if (outputs := study.outcome.outputs) == 1:
+    if (outputs := len(study.outcome.prediction_names)) == 1:
         graph("Squeeze", risk, np.array([1]))
     graph.nodes[-1].output[0] = name = "risk" + "_" * ("risk" in study.features)
     shape: list[str | int] = ["row", outputs] if outputs > 1 else ["row"]
@@ -83,7 +87,7 @@ def to_onnx(saved: SavedModel) -> bytes:
     return bytes(model.SerializeToString())
 
 
-def _number(graph: _Graph, values: str, feature: Number, missing: list[Any]) -> tuple[str, str]:
+def _number(graph: Graph, values: str, feature: Number, missing: list[Any]) -> tuple[str, str]:
     """The values with NaN for missing, and which were invalid."""
     for code in (code for code in map(spelling, missing) if isinstance(code, float)):
         values = graph("Where", graph("Equal", values, code), np.nan, values)
@@ -91,7 +95,7 @@ def _number(graph: _Graph, values: str, feature: Number, missing: list[Any]) -> 
     return graph("Where", invalid, np.nan, values), invalid
 
 
-def _category(graph: _Graph, cells: str, feature: Category, missing: list[Any]) -> tuple[str, str]:
+def _category(graph: Graph, cells: str, feature: Category, missing: list[Any]) -> tuple[str, str]:
     """As `_number`. ONNX cannot fold case without a locale, so the usual spellings are listed."""
     listed = [
         *((value, _MISSING) for value in ("", *missing)),
@@ -120,7 +124,7 @@ def _category(graph: _Graph, cells: str, feature: Category, missing: list[Any]) 
     return values, graph("Equal", found, _UNKNOWN)
 
 
-def _terms(graph: _Graph, saved: SavedModel, values: str) -> str:
+def _terms(graph: Graph, saved: SavedModel, values: str) -> str:
     """As `Encoding.encode`."""
     encoding, rules, usable = saved.study.encoding, saved.study.preprocessing, values
     if rules.outliers:
@@ -149,13 +153,13 @@ def _terms(graph: _Graph, saved: SavedModel, values: str) -> str:
     return graph("Concat", *parts, axis=1)
 
 
-def _imputed(graph: _Graph, saved: SavedModel, columns: str, terms: list[int]) -> str:
+def _imputed(graph: Graph, saved: SavedModel, columns: str, terms: list[int]) -> str:
     if saved.imputes_built_terms:
         return columns
     return graph("Where", graph("IsNaN", columns), saved.mean[terms], columns)
 
 
-def _curve(graph: _Graph, column: str, curve: Curve, at: Array) -> str:
+def _curve(graph: Graph, column: str, curve: Curve, at: Array) -> str:
     if curve.is_spline:
         knots, unit, linear, cubic = splines.basis(at)
         beyond = graph("Div", graph("Sub", column, knots), unit)
@@ -168,15 +172,12 @@ def _curve(graph: _Graph, column: str, curve: Curve, at: Array) -> str:
     return _unless_missing(graph, column, inside)
 
 
-def _unless_missing(graph: _Graph, values: str, flags: str) -> str:
+def _unless_missing(graph: Graph, values: str, flags: str) -> str:
     return graph("Where", graph("IsNaN", values), np.nan, graph.number(flags))
 
 
-def _risk(graph: _Graph, saved: SavedModel, terms: str) -> str:
-    signal = graph("Mul", graph("Sub", terms, saved.mean), saved.factor)
-    signal = graph("Where", graph("IsNaN", signal), 0.0, signal)
-    layers = saved.study.network(saved.name).layers(saved.weights.astype(float))
-    for depth, layer in enumerate(layers):
-        signal = graph("Relu", signal) if depth else signal
-        signal = graph("Add", graph("MatMul", signal, layer[:, :-1].T), layer[:, -1])
-    return graph("Sigmoid" if len(layers[-1]) == 1 else "Softmax", signal)
+def _risk(graph: Graph, saved: SavedModel, terms: str) -> str:
+    inputs = graph("Mul", graph("Sub", terms, saved.mean), saved.factor)
+    inputs = graph("Where", graph("IsNaN", inputs), 0.0, inputs)
+    scores = saved.family.onnx_scores(graph, saved.study, saved.weights.astype(float), inputs)
+    return saved.study.outcome.onnx_predictions(graph, scores)

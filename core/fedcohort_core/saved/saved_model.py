@@ -1,6 +1,6 @@
 """A trained model with its preprocessing, stored as JSON and safetensors. It runs in NumPy."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,8 +12,8 @@ from fedcohort_core.disclosure import blur
 from fedcohort_core.errors import InputError
 from fedcohort_core.saved import cards
 from fedcohort_core.study.encoding import Scaling, standardise
+from fedcohort_core.study.model import Model, Standardisation
 from fedcohort_core.study.study import Study
-from fedcohort_strategies.dense.network import risk
 
 _CARD = "model.json"
 _TENSORS = "weights", "mean", "factor", "quantiles", "prevalence"
@@ -29,8 +29,9 @@ MISIMPUTES = (
 
 @dataclass(frozen=True)
 class SavedModel:
-    """weights: [parameter]. The rest is the saved replicate's part of `Scaling`.
+    """A fitted model, with all that it needs to score a new patient.
 
+    weights: [parameter]. The rest is the saved replicate's part of `Scaling`.
     prevalence: [class], to two digits.
     imputes_built_terms: true of a model of format 1, in which a spline's or an interaction's term
         takes its own mean when a value is missing, whatever the row's other values are.
@@ -47,34 +48,39 @@ class SavedModel:
 
     @classmethod
     def of(cls, study: Study, name: str, weights: Array, scaling: Scaling) -> Self:
-        """weights: [parameter], of replicate 0.
-
-        An exact mean or spread gives away how many patients it is over, so both are rounded. The
-        first layer makes up for that, and only a value that is imputed feels it.
-        """
-        mean, factor = scaling.mean[0], scaling.factor[0]
-        if not (study.privacy or study.external):
-            spread = 1 / np.where(factor > 0, factor, 1)
-            step = 2 ** np.ceil(np.log2(_PATIENTS_A_STEP * spread / scaling.rows[0]))
-            weights = weights.astype(float)
-            first_layer = study.network(name).layers(weights)[0]
-            slopes = first_layer[:, :-1] * factor
-            mean, factor = np.rint(mean / step) * step, blur(factor, 2)
-            first_layer[:, -1] += slopes @ (mean - scaling.mean[0])
-            first_layer[:, :-1] = slopes / np.where(factor > 0, factor, 1)
+        """The model with the weights of replicate 0, and its means and spreads as they are."""
         prevalence = blur(scaling.prevalence[0].clip(0), 2)
-        learnt = mean, factor, scaling.quantiles[0], prevalence
+        learnt = scaling.mean[0], scaling.factor[0], scaling.quantiles[0], prevalence
         return cls(study, name, weights, *learnt, scaling.imputes_built_terms)
+
+    def rounded(self, rows: float) -> Self:
+        """The model with means and spreads too coarse to tell how many patients they are over.
+
+        rows: those that it was trained on. Its family may make up for the rounding, so that only
+        a value that is imputed feels it.
+        """
+        spread = 1 / np.where(self.factor > 0, self.factor, 1)
+        step = 2 ** np.ceil(np.log2(_PATIENTS_A_STEP * spread / rows))
+        fitted = Standardisation(self.mean, self.factor)
+        saved = Standardisation(np.rint(self.mean / step) * step, blur(self.factor, 2))
+        weights = self.family.restandardised(self.study, self.weights.astype(float), fitted, saved)
+        return replace(self, weights=weights, mean=saved.mean, factor=saved.factor)
+
+    @property
+    def family(self) -> Model:
+        """Its table in the study, which knows what the weights mean."""
+        return self.study.models[self.name]
 
     @property
     def scaling(self) -> Scaling:
-        """Of one replicate, whose classes have the prevalence but not the size."""
+        """Its preprocessing as one replicate's, whose classes have the prevalence but no size."""
         classes = self.prevalence * 1e6
         learnt = self.mean[None], self.factor[None], self.quantiles[None], classes[None]
         return Scaling(*learnt, imputes_built_terms=self.imputes_built_terms)
 
     @property
     def may_misimpute(self) -> bool:
+        """Whether `imputes_built_terms` can affect any row."""
         return self.imputes_built_terms and bool(self.study.encoding.is_built.any())
 
     def count_misimputed(self, values: Array) -> int:
@@ -83,37 +89,45 @@ class SavedModel:
             return 0
         return int(self.study.encoding.lacks_a_part(values, self.quantiles).sum())
 
-    def risk(self, values: Array) -> Array:
-        """values: [row, feature]. Returns [row, output]."""
-        return risk(self.logits(values))
+    def predictions(self, values: Array) -> Array:
+        """What `predict` writes, [row, column], for the features' values, [row, feature]."""
+        return self.study.outcome.predictions(self.scores(values))
 
-    def logits(self, values: Array) -> Array:
-        network, encode = self.study.network(self.name), self.study.encoding.encode
-        size = max(1, _SLAB_VALUES // max(network.widths))
-        logits, weights = np.empty((len(values), network.widths[-1])), self.weights.astype(float)
+    def scores(self, values: Array) -> Array:
+        """The model's scores, [row, output], for the features' values, [row, feature]."""
+        study = self.study
+        size = max(1, _SLAB_VALUES // self.family.count_values_a_row(study))
+        scores = np.empty((len(values), study.outcome.outputs))
+        weights = self.weights.astype(float)
         fill = None if self.imputes_built_terms else self.mean
         for start in range(0, len(values), size):
-            terms = encode(values[start : start + size], self.quantiles, mean=fill)
+            terms = study.encoding.encode(values[start : start + size], self.quantiles, mean=fill)
             inputs = standardise(terms, self.mean, self.factor)
-            logits[start : start + size] = network.logits(weights, inputs)
-        return logits
+            scores[start : start + size] = self.family.scores(study, weights, inputs)
+        return scores
 
     def save(self, folder: Path) -> None:
-        study, tensors = self.study, {name: getattr(self, name) for name in _TENSORS}
-        terms, widths = study.encoding.terms, study.network(self.name).widths
-        facts: dict[str, Any] = {"name": self.name, "terms": terms, "widths": widths}
+        """Write it as a run's models/NAME folder."""
+        tensors = {name: getattr(self, name) for name in _TENSORS}
+        facts: dict[str, Any] = {"name": self.name, "terms": self.study.encoding.terms}
+        facts |= self.family.card(self.study)
         if self.imputes_built_terms:
             facts["format"] = 1
-        cards.write(folder / _CARD, study, tensors, **facts)
+        cards.write(folder / _CARD, self.study, tensors, **facts)
 
     @classmethod
-    def load(cls, folder: Path) -> Self:
+    def load(cls, folder: Path, read_study: cards.StudyReader) -> Self:
+        """Read a run's models/NAME folder."""
         if not (folder / _CARD).is_file():
             raise InputError(f"{folder} is not a saved model. Give a run's models/NAME folder.")
-        with cards.reading(folder / _CARD) as (facts, study, tensors):
-            terms, classes = len(study.encoding.terms), len(study.outcome.groups)
-            weights, quantiles = study.network(facts["name"]).size, len(study.encoding.targets)
-            sizes = zip(_TENSORS, (weights, terms, terms, quantiles, classes), strict=True)
-            if arrays.shapes_of(tensors) != {name: (size,) for name, size in sizes}:
+        with cards.reading(folder / _CARD, read_study) as (facts, study, tensors):
+            expected = {
+                "weights": (study.models[facts["name"]].count_parameters(study),),
+                "mean": (len(study.encoding.terms),),
+                "factor": (len(study.encoding.terms),),
+                "quantiles": (len(study.encoding.targets),),
+                "prevalence": (len(study.outcome.groups),),
+            }
+            if arrays.shapes_of(tensors) != expected:
                 raise ValueError(f"{cards.WEIGHTS} does not fit {_CARD}")
             return cls(study, facts["name"], **tensors, imputes_built_terms=facts["format"] == 1)

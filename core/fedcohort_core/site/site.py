@@ -10,17 +10,13 @@ import numpy as np
 from fedcohort_core.arrays import Array, Arrays, pack, unpack
 from fedcohort_core.site.neighbours import Neighbours
 from fedcohort_core.site.rows import Rows
-from fedcohort_core.site.splits import TEST, assign_roles, generator, kept_in_training
+from fedcohort_core.site.splits import TEST, kept_in_training
 from fedcohort_core.study.encoding import Scaling, standardise
 from fedcohort_core.study.study import Study
-from fedcohort_strategies.dense import balance
-from fedcohort_strategies.dense.network import targets
 
 if TYPE_CHECKING:
     from fedcohort_core.site.blinding import Blinding
     from fedcohort_core.site.randomness import Randomness
-    from fedcohort_strategies.dense.learner import Learner
-    from fedcohort_strategies.designs.private.training.learner import PrivateLearner
 
 MIN_CELL = 10
 _SLAB_VALUES = 2**18
@@ -35,7 +31,8 @@ class Memory(Protocol):
 
 
 class Site:
-    """
+    """One site's rows and splits, with what the run has told it so far.
+
     place: in the order of the sites' names. drawn_roles: [replicate, row], from the secret
     unless given. roles: the same, but with any class that is too rare to test kept in training.
     parts: where each hospital's rows start, and the end, if this is the pooled site.
@@ -55,10 +52,14 @@ class Site:
         parts: list[int] | None = None,
         min_cell: int = MIN_CELL,
     ) -> None:
-        self.study, self.rows, self.secret, self.min_cell = study, rows, secret, min_cell
+        self.study = study
+        self.rows = rows
+        self.secret = secret
+        self.min_cell = min_cell
         self.memory: Memory = {} if memory is None else memory
-        self.place, self._parts = place, parts or [0, len(rows)]
-        self.drawn_roles = assign_roles(study, rows, secret, place) if roles is None else roles
+        self.place = place
+        self._parts = parts or [0, len(rows)]
+        self.drawn_roles = study.draw_roles(rows, secret, place) if roles is None else roles
         self.roles = self.drawn_roles
         with suppress(KeyError):
             untested = self.memory["untested"]["classes"]
@@ -70,12 +71,12 @@ class Site:
 
     @cached_property
     def truth(self) -> Array:
-        """[row, output]"""
-        return targets(self.rows.outcome, self.study.outcome.outputs)
+        """What a model's scores are judged against, as [row, output]."""
+        return self.study.outcome.truth(self.rows)
 
     @cached_property
     def shared_terms(self) -> Array | None:
-        """[row, term], unless the replicates' terms differ by what they learn from their rows."""
+        """The terms that all replicates share, [row, term]; or None if each builds its own."""
         encoding, values, no_quantiles = self.study.encoding, self.rows.values, np.empty(0)
         if encoding.targets or self.study.preprocessing.impute == "knn":
             return None
@@ -90,8 +91,9 @@ class Site:
         rows: Array | slice = slice(None),
         mean: Array | None = None,
     ) -> Array:
-        """[row, term]; NaN is missing. Test rows get no neighbours, as new patients will not.
+        """A replicate's terms before standardising, as [row, term], in which NaN is missing.
 
+        Test rows get no neighbours, as new patients will not.
         mean: [term], as in `Encoding.encode`.
         """
         if self.shared_terms is not None:
@@ -104,7 +106,7 @@ class Site:
         )
 
     def inputs(self, replicate: int, rows: Array | slice = slice(None)) -> Array:
-        """[row, term], standardised and imputed."""
+        """What a replicate's model is given: its terms standardised and imputed, [row, term]."""
         scaling, mean = self.scaling, self.scaling.mean[replicate]
         fill = None if scaling.imputes_built_terms else mean
         terms = self.terms(replicate, scaling.quantiles, rows, fill)
@@ -118,41 +120,30 @@ class Site:
                 self._inputs[replicate] = inputs
         return inputs
 
-    def counts(self, model: str) -> Array:
-        """[replicate, row]: how often each row counts in training, after any balancing."""
-        return self.cached("counts", model, lambda: self._counts(model))
-
     @cached_property
     def scaling(self) -> Scaling:
+        """The federation's means and spreads. Raises KeyError until they have been adopted."""
         return unpack(Scaling, self.memory["scaling"])
 
     def adopt(self, scaling: Scaling) -> None:
+        """Take the federation's means and spreads, and drop all that rested on earlier ones."""
         self.memory["scaling"] = pack(scaling)
         self.scaling = scaling
         self._inputs.clear()
         self._slots.clear()
 
     def keep_in_training(self, classes: Array) -> None:
-        """classes: [class] flags. It must come before anything is worked out from the roles."""
+        """Never test the flagged classes. This must come before anything uses the roles."""
         if classes.any():
             self.memory["untested"] = {"classes": classes}
             self.roles = kept_in_training(self.study, self.rows, self.drawn_roles, classes)
 
     def blinding(self, *labels: object) -> Blinding:
-        """labels: name the exchange, so that no two share their random numbers."""
+        """The random numbers that hide counts in the exchange that the labels name."""
         # Imported here because `check` and `predict` have no use for SciPy.
         from fedcohort_core.site.blinding import Blinding
 
         return Blinding(self.shared_key, *labels, place=self.place, sites=self.study.sites)
-
-    def select(self, model: str, terms: Array) -> None:
-        self.memory[f"selected.{model}"] = {"terms": terms}
-        self._slots.pop("learner", None)
-
-    def selected(self, model: str) -> Array | None:
-        """[replicate, term]: those that the model may use, if it selects features."""
-        selects = self.study.models[model].select != "none"
-        return self.memory[f"selected.{model}"]["terms"] if selects else None
 
     @cached_property
     def alone(self) -> Site:
@@ -164,23 +155,16 @@ class Site:
             site._neighbours = self._neighbours
         return site
 
-    def learner(self, model: str) -> Learner:
-        # Imported here so that only a site that takes gradient steps pays for importing torch.
-        from fedcohort_strategies.dense.learner import Learner
-
-        return self.cached("learner", model, lambda: Learner(self, model))
-
-    def private_learner(self, model: str) -> PrivateLearner:
-        from fedcohort_strategies.designs.private.training.learner import PrivateLearner
-
-        return self.cached("private learner", model, lambda: PrivateLearner(self, model))
-
     def cached[T](self, slot: str, key: Hashable, make: Callable[[], T]) -> T:
         """What `make` returns, kept until the slot is asked for another key."""
         if slot not in self._slots or self._slots[slot][0] != key:
             self._slots.pop(slot, None)
             self._slots[slot] = key, make()
         return self._slots[slot][1]  # type: ignore[no-any-return]
+
+    def forget(self, slot: str) -> None:
+        """Drop what `cached` keeps in that slot."""
+        self._slots.pop(slot, None)
 
     def slabs(self, width: int = 1) -> Iterator[slice]:
         """The rows in runs that fit the cache, with their terms or `width` other values each."""
@@ -190,19 +174,3 @@ class Site:
     @cached_property
     def _neighbours(self) -> Neighbours:
         return Neighbours(self.study, self.rows, self._parts)
-
-    def _counts(self, model: str) -> Array:
-        settings, training = self.study.models[model], self.roles != TEST
-        if settings.balance == "none":
-            return np.asarray(training)
-        counts = np.zeros(training.shape, np.float32)
-        for replicate, ratio in enumerate(balance.ratios(settings, self.scaling.classes)):
-            outcome = self.rows.outcome[training[replicate]]
-            if settings.balance == "weights":
-                counts[replicate, training[replicate]] = ratio[outcome]
-            else:
-                draw = generator(
-                    self.secret, self.study.validation.seed, "copies", model, replicate
-                )
-                counts[replicate, training[replicate]] = balance.copies(outcome, ratio, draw)
-        return counts

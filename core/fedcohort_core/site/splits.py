@@ -21,16 +21,12 @@ def generator(secret: bytes, *labels: object) -> np.random.Generator:
     return np.random.default_rng(np.frombuffer(seed, "<u4"))
 
 
-def assign_roles(study: Study, rows: Rows, secret: bytes, place: int = 0) -> Array:
-    """[replicate, row]. Draws are by patient, and stratified by the patient's highest class.
+def stratified_roles(study: Study, rows: Rows, secret: bytes, place: int = 0) -> Array:
+    """Each row's role, [replicate, row], drawn by patient within the patient's highest class.
 
     place: the site's, in the order of the sites' names.
     """
     validation = study.validation
-    if study.privacy:
-        return _private_roles(study, rows, secret)
-    if study.external:
-        return np.full((1, len(rows)), TEST, dtype=np.uint8)
     highest = np.zeros(rows.patients, dtype=int)
     np.maximum.at(highest, rows.patient, rows.outcome)
     highest[rows.by_patient(rows.test)] = -1
@@ -51,11 +47,11 @@ def assign_roles(study: Study, rows: Rows, secret: bytes, place: int = 0) -> Arr
 
 def repeats(study: Study) -> range:
     """The replicates that train on a random part of the saved model's rows."""
-    return range(0) if study.privacy or study.tested.start == 0 else study.tested
+    return range(0) if study.tested.start == 0 else study.tested
 
 
 def untested_classes(study: Study, trained: Array, min_cell: int) -> Array:
-    """[class]: whether a repeat has too few of its patients on either side of the split.
+    """Flags for the classes of which a repeat has too few patients on either side of its split.
 
     The saved model's gradient less a repeat's is a sum over the test rows, and the outcome's part
     of it is over one class's. trained: [replicate, class] patients of the whole federation.
@@ -92,16 +88,3 @@ def fewest_to_split(study: Study, min_cell: int) -> int:
     while pairs * chance_of_two_or_fewer() > 1e-3:
         holders += 1 + holders // 100
     return holders
-
-
-def _private_roles(study: Study, rows: Rows, secret: bytes) -> Array:
-    """Each patient's own lot decides, since stratifying would let one patient move others."""
-    from fedcohort_core.site.randomness import patient_draws
-
-    validation, test = study.validation, rows.test[None]
-    if not validation.split:
-        test = (
-            patient_draws(rows, secret, study.replicates, validation.seed)
-            < validation.test_fraction
-        )
-    return np.where(test, TEST, 1 + rows.patient % FOLDS).astype(np.uint8)

@@ -9,8 +9,6 @@ from pydantic import AfterValidator, Field, PlainValidator, model_validator
 
 from fedcohort_core.settings import Settings
 
-MAX_CLASSES = 20
-
 
 def _cell_value(value: Any) -> str | int | float:
     if not isinstance(value, str | int | float) or value != value:
@@ -117,7 +115,7 @@ class Category(Settings):
 
     @model_validator(mode="after")
     def _distinct(self) -> Self:
-        _require_distinct(self.levels + self.missing, "levels and missing")
+        require_distinct(self.levels + self.missing, "levels and missing")
         if self.fill is not None and self.fill not in self.levels:
             raise ValueError("fill must be one of the levels.")
         return self
@@ -128,43 +126,6 @@ type Features = Mapping[str, Number | Category]
 
 
 Values = Annotated[list[Value], Field(min_length=1)]
-
-
-class Outcome(Settings):
-    column: str = Field(min_length=1, description="The column to predict.")
-    positive: Values | None = Field(None, description="The values that are events.")
-    negative: Values | None = Field(None, description="The values that are not.")
-    classes: list[Value] | dict[str, Values] | None = Field(
-        None,
-        description="Instead of those two: values, or named groups. The first is the reference.",
-    )
-    unknown: Literal["error", "drop"] = Field(
-        "error", description="For a row whose outcome is missing or not listed."
-    )
-    label: Wording | None = Field(None, description="What the report calls it.")
-    unit: Wording | None = Field(None, description="For the report. It converts nothing.")
-
-    @property
-    def groups(self) -> dict[str, list[Any]]:
-        """Each class's values by its name. The first class is the reference."""
-        if isinstance(self.classes, list):
-            return {label(value): [value] for value in self.classes}
-        return self.classes or {"negative": self.negative or [], "positive": self.positive or []}
-
-    @property
-    def outputs(self) -> int:
-        """A model's logits: one for two classes, and otherwise one a class."""
-        return len(self.groups) if len(self.groups) > 2 else 1
-
-    @model_validator(mode="after")
-    def _distinct(self) -> Self:
-        if not bool(self.positive) == bool(self.negative) == (self.classes is None):
-            raise ValueError("give both positive and negative, or else classes.")
-        if self.classes is not None and not 2 <= len(self.classes) <= MAX_CLASSES:
-            raise ValueError(f"there must be 2 to {MAX_CLASSES} classes.")
-        values = [value for group in self.groups.values() for value in group]
-        _require_distinct(self.classes if isinstance(self.classes, list) else values, "the outcome")
-        return self
 
 
 class Preprocessing(Settings):
@@ -204,7 +165,8 @@ class Preprocessing(Settings):
         return self
 
 
-def _require_distinct(values: list[Any], where: str) -> None:
+def require_distinct(values: list[Any], where: str) -> None:
+    """Raises ValueError if two of the values would be read from the same cell."""
     seen = set()
     for value in values:
         # Two texts such as the codes "250.1" and "250.10" may both be levels.

@@ -10,23 +10,26 @@ training rows, and keeps the weights of the round in which its twin did best on 
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import ClassVar
 
 import numpy as np
 
-from fedcohort_core.arrays import Array, Arrays, unknown
-from fedcohort_core.protocol import stages
-from fedcohort_core.protocol.method import Trainer
+from fedcohort_core.arrays import Array, Arrays, Shapes, unknown
+from fedcohort_core.protocol.history import History
+from fedcohort_core.protocol.method import Releases
 from fedcohort_core.protocol.request import Request
 from fedcohort_core.protocol.secure_sum import OutOfRangeError
+from fedcohort_core.protocol.stages import count_in_a_message
+from fedcohort_core.results.results import ModelResults, Results
+from fedcohort_core.results.wording import plural
 from fedcohort_core.site.site import Site
 from fedcohort_core.site.splits import FOLDS, HOLDOUT, generator
 from fedcohort_core.study.encoding import Scaling
 from fedcohort_strategies.averaging import settling
+from fedcohort_strategies.averaging.requests import Update
 from fedcohort_strategies.dense import balance
 from fedcohort_strategies.dense.steps import GradientCorrection, Steps, TrainingSet, usual_steps
-from fedcohort_strategies.regression import coefficients
-from fedcohort_strategies.regression.requests import Update
+from fedcohort_strategies.dense.trainer import Trainer
 
 # Training stops after this many local steps without progress.
 _PATIENT_STEPS = 170
@@ -64,12 +67,17 @@ class Averages:
 
 
 class Averaging(Trainer[Averages]):
-    """
+    """Trains at each site, and averages the results. It is FedAvg until a variant changes it.
+
+    averaged: the arrays that `local` returns.
     patient_rounds: the fewest without progress after which training stops.
     rarity_power: a settling model's steps are longer by this power of 1 / (4 p (1 - p)), since a
         rare outcome flattens the loss. With the square root, its pace depends on the events alone.
     sends_memory: whether the sites get the state's memory with each request.
     """
+
+    keys = frozenset({"local_epochs", "batch_size", "optimizer", "learning_rate", "site_fraction"})
+    averaged: ClassVar[tuple[str, ...]] = ("weights",)
 
     patient_rounds = 12
     rarity_power = 0.5
@@ -93,7 +101,7 @@ class Averaging(Trainer[Averages]):
         members: Sequence[TrainingSet],
         correction: GradientCorrection = GradientCorrection(),
     ) -> Array:
-        learner, steps = site.learner(self.stage.model), self.steps()
+        learner, steps = self.learner(site), self.steps()
         if self._settles and not self.model.learning_rate and steps.optimizer == "sgd":
             classes = site.scaling.classes[:1]
             variance = settling.outcome_variance(classes * balance.ratios(self.model, classes))
@@ -104,7 +112,30 @@ class Averaging(Trainer[Averages]):
             request.weights, members, request.round, steps, correction, to_send=to_send
         )
 
-    def initial(self, scaling: Scaling, first: Averages | None = None) -> Averages:
+    @property
+    def leaves_folds_out(self) -> bool:
+        return self._stops_early
+
+    @property
+    def chunk_size(self) -> int:
+        members_a_replicate = 2 if self._stops_early else 1
+        return count_in_a_message(self.network.size * members_a_replicate * len(self.averaged))
+
+    def releases(self) -> Releases:
+        return {Update: self.most_rounds}
+
+    def reply_shape(self, request: type[Request]) -> Shapes:
+        replicates = len(self.stage.replicates)
+        members = 2 * replicates if self._stops_early else replicates
+        shapes: Shapes = dict.fromkeys(self.averaged, (members, self.network.size))
+        if self.model.site_fraction < 1:
+            shapes["share"] = (members,)
+        if self._stops_early:
+            shapes["holdout_loss"] = (replicates,)
+        return shapes
+
+    def start(self, history: History) -> Averages:
+        scaling = history.scaling_of(self.stage.model)
         replicates, weights = self.stage.replicates, self.first_weights(scaling)
         if self._settles:
             return self._initial_to_settle(scaling, weights)
@@ -140,7 +171,7 @@ class Averaging(Trainer[Averages]):
         )
 
     def ask(self, state: Averages) -> Request | None:
-        if state.round >= stages.most_rounds(self.study, self.stage.model):
+        if state.round >= self.most_rounds:
             return None
         if self._stops_early and not self._patient(state).any():
             return None
@@ -167,7 +198,7 @@ class Averaging(Trainer[Averages]):
         share, total = site.cached("share", self.stage, lambda: self._share(site))
         if self._stops_early:
             twins = request.weights[len(members) :]
-            loss = site.learner(self.stage.model).holdout_loss(twins, replicates)
+            loss = self.learner(site).holdout_loss(twins, replicates)
             # A site's holdout rows are a part of its share, so this too is a weighted mean.
             reply["holdout_loss"] = np.minimum(loss / total, share * _LARGEST)
             members += [TrainingSet(replicate, HOLDOUT) for replicate in replicates]
@@ -188,9 +219,26 @@ class Averaging(Trainer[Averages]):
     def weights(self, state: Averages) -> Array:
         return self.corrected(state.best, state.ratios) if state.best.size else self.current(state)
 
-    def describe(self, state: Averages, weights: Array, scaling: Scaling) -> dict[str, Any]:
-        found = coefficients.describe(self.study, self.stage.model, weights, scaling)
-        return {"kept_round": int(state.best_round[0]) if state.best.size else state.round} | found
+    def describe(self, state: Averages, history: History, results: ModelResults) -> None:
+        results.kept_round = int(state.best_round[0]) if state.best.size else state.round
+
+    def in_words(self, results: Results) -> str:
+        model = results.models[self.stage.model]
+        steps = self.steps_in_words(model)
+        # In results of format 1, a logistic model stopped early too.
+        if self._stops_early or (self._settles and results.format == 1):
+            ran = f" of the {model.learning.rounds[-1]:,} run" if model.learning else ""
+            return (
+                f"{steps}. We kept the weights of round {model.kept_round:,}{ran}, a round "
+                "chosen on a fifth of the training rows."
+            )
+        if self._settles:
+            return (
+                f"{steps}, until its weights settled or the limit on rounds was reached. That took "
+                f"{plural(model.kept_round or 0, 'round')}, and we kept the mean of the last "
+                f"{settling.WINDOW} rounds' weights."
+            )
+        return super().in_words(results)
 
     def cautions(self, state: Averages) -> list[str]:
         if not self._settles or self.stage.replicates.start or state.drift[0] < settling.SETTLED:
@@ -203,7 +251,9 @@ class Averaging(Trainer[Averages]):
     def _share(self, site: Site) -> tuple[Array, Array]:
         """[replicate]: n_k / N and N, with rows counted as often as balancing has them."""
         ratios, classes = self.ratios(site.scaling), site.scaling.classes[self.stage.replicates]
-        own, total = ((counts * ratios).sum(axis=1) for counts in (self.own_classes(site), classes))
+        own, total = (
+            (counts * ratios).sum(axis=1) for counts in (self.site_classes(site), classes)
+        )
         return own / np.maximum(total, 1), np.maximum(total, 1)
 
     def _sampled(self, site: Site, round: int) -> bool:
@@ -221,11 +271,13 @@ class Averaging(Trainer[Averages]):
 
     @property
     def _stops_early(self) -> bool:
-        return stages.stops_early(self.study, self.stage.model)
+        """Whether it keeps the round in which a held-out fold did best."""
+        return not (self.model.rounds or self.model.has_one_minimum)
 
     @property
     def _settles(self) -> bool:
-        return stages.runs_until_settled(self.study, self.stage.model)
+        """Whether it takes steps until its weights stop moving."""
+        return not (self.model.rounds or self._stops_early)
 
 
 def _with_window(state: Averages) -> Averages:

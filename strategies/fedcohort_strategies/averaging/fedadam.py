@@ -17,6 +17,8 @@ _RATE = 0.02
 class FedAdam(Averaging):
     """The state's memory is [m or v, member, parameter]."""
 
+    keys = Averaging.keys | {"server_learning_rate"}
+
     patient_rounds = 25
 
     def update(self, state: Averages, means: Arrays) -> Averages:

@@ -5,11 +5,15 @@ from collections.abc import Sequence
 from fedcohort_core.arrays import Arrays
 from fedcohort_core.site.site import Site
 from fedcohort_strategies.averaging.averaging import Averaging
+from fedcohort_strategies.averaging.requests import Update
 from fedcohort_strategies.dense.steps import GradientCorrection, TrainingSet
-from fedcohort_strategies.regression.requests import Update
 
 
 class FedProx(Averaging):
+    """`Averaging` whose local steps are pulled towards the shared weights."""
+
+    keys = Averaging.keys | {"mu"}
+
     def local(self, request: Update, site: Site, members: Sequence[TrainingSet]) -> Arrays:
         correction = GradientCorrection(pull=self.model.mu, push=-self.model.mu * request.weights)
         return {"weights": self.trained(request, site, members, correction)}

@@ -11,6 +11,10 @@ _LEARNING_RATE = 0.5
 
 
 class FedSgd(Averaging):
+    """`Averaging` with one batch of all a site's rows."""
+
+    keys = Averaging.keys - {"batch_size", "optimizer"}
+
     patient_rounds = 40
     rarity_power = 0.85
 

@@ -12,13 +12,15 @@ import numpy as np
 from fedcohort_core.arrays import Arrays
 from fedcohort_core.site.site import Site
 from fedcohort_strategies.averaging.averaging import Averages, Averaging
+from fedcohort_strategies.averaging.requests import Update
 from fedcohort_strategies.dense.steps import GradientCorrection, TrainingSet
-from fedcohort_strategies.regression.requests import Update
 
 
 class Scaffold(Averaging):
     """The state's memory, which the sites are sent, is [last weights or c, member, parameter]."""
 
+    keys = Averaging.keys - {"site_fraction"}
+    averaged = "weights", "gradient"
     sends_memory = True
 
     def update(self, state: Averages, means: Arrays) -> Averages:
@@ -26,7 +28,7 @@ class Scaffold(Averaging):
         return replace(state, weights=means["weights"], memory=memory)
 
     def local(self, request: Update, site: Site, members: Sequence[TrainingSet]) -> Arrays:
-        learner, correction = site.learner(self.stage.model), GradientCorrection()
+        learner, correction = self.learner(site), GradientCorrection()
         if request.memory.size:
             last, control = request.memory
             key = self.stage, request.round - 1

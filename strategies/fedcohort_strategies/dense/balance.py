@@ -4,14 +4,21 @@ Every site uses the federation's class ratios. Multiplying a class's rows by r m
 by r, so subtracting log r from its logit restores calibration (King and Zeng, 2001).
 """
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from fedcohort_core.arrays import Array
+from fedcohort_core.site import splits
+from fedcohort_core.site.site import Site
+from fedcohort_core.site.splits import TEST
 from fedcohort_strategies.dense.network import Network
-from fedcohort_strategies.dense.settings import Model
+
+if TYPE_CHECKING:
+    from fedcohort_strategies.dense.settings import Training
 
 
-def ratios(model: Model, classes: Array) -> Array:
+def ratios(model: Training, classes: Array) -> Array:
     """classes: [replicate, class] training rows. Returns how often each class's rows count."""
     counts = np.maximum(classes, 1)
     if model.balance == "none":
@@ -41,3 +48,25 @@ def corrected(network: Network, weights: Array, ratio: Array) -> Array:
     return network.shifted(
         weights, -shift if network.widths[-1] > 1 else shift[:, :1] - shift[:, 1:]
     )
+
+
+def row_counts(site: Site, name: str, model: Training) -> Array:
+    """How often each row counts in training that model, as [replicate, row]."""
+    return site.cached("counts", name, lambda: _row_counts(site, name, model))
+
+
+def _row_counts(site: Site, name: str, model: Training) -> Array:
+    training: Array = site.roles != TEST
+    if model.balance == "none":
+        return training
+    counts = np.zeros(training.shape, np.float32)
+    for replicate, ratio in enumerate(ratios(model, site.scaling.classes)):
+        outcome = site.rows.outcome[training[replicate]]
+        if model.balance == "weights":
+            counts[replicate, training[replicate]] = ratio[outcome]
+        else:
+            draw = splits.generator(
+                site.secret, site.study.validation.seed, "copies", name, replicate
+            )
+            counts[replicate, training[replicate]] = copies(outcome, ratio, draw)
+    return counts

@@ -8,13 +8,30 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fedcohort_core.arrays import Array, Arrays
+from fedcohort_core.arrays import Array, Arrays, Shapes
+from fedcohort_core.protocol.history import History
 from fedcohort_core.protocol.method import Method
 from fedcohort_core.protocol.request import Request
+from fedcohort_core.protocol.stages import Stage
 from fedcohort_core.site.site import Site
 from fedcohort_core.site.splits import TEST
-from fedcohort_strategies.dense.network import risk
-from fedcohort_strategies.regression.requests import Shift
+from fedcohort_core.study.study import Study
+from fedcohort_strategies.dense.settings import network_of
+from fedcohort_strategies.outcomes.classes.loss import risk
+
+
+class Shift(Request):
+    """weights: [replicate, parameter]. shift: [replicate, output], to add to their logits."""
+
+    times = 12
+    sends = "expected less observed events in the training rows, to recalibrate after balancing"
+    weights: np.ndarray
+    shift: np.ndarray
+
+    @classmethod
+    def reply_shape(cls, study: Study, stage: Stage) -> Shapes:
+        shape = len(stage.replicates), study.outcome.outputs
+        return {"gradient": shape, "curvature": (*shape, shape[1])}
 
 
 @dataclass(frozen=True)
@@ -29,8 +46,26 @@ class Shifts:
 
 
 class Intercepts(Method[Shifts]):
+    """Shifts a trained model's logits until it expects as many events as there are."""
+
+    kind = "intercepts"
+    activity = "Training {model}"
+    fits_model = True
+    requests = (Shift,)
+
+    def start(self, history: History) -> Shifts:
+        return self.initial(history.parameters(self.stage.model, self.stage.replicates))
+
     def initial(self, weights: Array, prior: float = 1e-3) -> Shifts:
+        """The state that refits those weights, with a normal prior of that precision on a shift."""
         return Shifts(weights, np.zeros((len(weights), self.study.outcome.outputs)), prior)
+
+    def shifted(self, state: Shifts) -> Array:
+        """The weights with their refitted intercepts, as [replicate, parameter]."""
+        return network_of(self.study, self.stage.model).shifted(state.weights, state.shift)
+
+    def conclude(self, state: Shifts, history: History) -> None:
+        history.set_parameters(self.stage.model, self.stage.replicates, self.shifted(state))
 
     def ask(self, state: Shifts) -> Request | None:
         if state.settled or state.round == Shift.times:
@@ -47,7 +82,7 @@ class Intercepts(Method[Shifts]):
 
     def answer(self, request: Request, site: Site) -> Arrays:
         assert isinstance(request, Shift)
-        network, replicates = self.study.network(self.stage.model), self.stage.replicates
+        network, replicates = network_of(self.study, self.stage.model), self.stage.replicates
 
         def score() -> list[tuple[Array, Array]]:
             found = []

@@ -18,6 +18,7 @@ from fedcohort_strategies.dense.steps import GradientCorrection, Steps, Training
 
 if TYPE_CHECKING:
     from fedcohort_core.site.site import Site
+    from fedcohort_strategies.dense.settings import Training
 
 _BLOCK_VALUES = 2**17
 _SLAB_VALUES = 2**17
@@ -29,16 +30,23 @@ type Epoch = tuple[int, int]
 """Steps, and rows a step."""
 
 
-class Learner:
-    def __init__(self, site: Site, model: str) -> None:
-        self._site, self._model = site, model
-        self._network, self._balance = site.study.network(model), site.study.models[model].balance
+class DenseLearner:
+    """The `Learner` of a model made of dense layers, which steps many replicates at once."""
+
+    def __init__(self, site: Site, model: str, settings: Training) -> None:
+        self._site = site
+        self._model = model
+        self._settings = settings
+        self._network = settings.network(site.study)
+        self._balance = settings.balance
         self._stack = lru_cache(maxsize=4)(partial(Stack, self._network))
         self._epoch = cache(self._count_steps)
         self._truth = site.truth.astype(np.float32)
-        self._selected = site.selected(model)
+        self._selected = None
+        if settings.select != "none":
+            self._selected = site.memory[f"selected.{model}"]["terms"]
         self._total = site.scaling.rows
-        self._ratios = balance.ratios(site.study.models[model], site.scaling.classes)
+        self._ratios = balance.ratios(settings, site.scaling.classes)
         # At a small site no neuron would ever fire for min_cell patients.
         self._fewest_movers = min(max(site.rows.patients // 4, _FEWEST_MOVERS), site.min_cell)
         self._incomplete = site.shared_terms is not None and np.isnan(site.shared_terms).any()
@@ -124,7 +132,8 @@ class Learner:
         chosen = (roles != TEST) & (roles != member.without) if member.without else roles != TEST
         rows: Array = chosen.nonzero()[0]
         if balanced and self._balance in ("oversample", "undersample"):
-            return rows.repeat(self._site.counts(self._model)[member.replicate, rows].astype(int))
+            counts = balance.row_counts(self._site, self._model, self._settings)
+            return rows.repeat(counts[member.replicate, rows].astype(int))
         return rows
 
     def _count_steps(self, member: TrainingSet, batch: int | None, balanced: bool) -> Epoch:

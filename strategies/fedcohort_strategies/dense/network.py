@@ -1,12 +1,13 @@
 """The layout of a dense model's flat weights, and its forward pass in NumPy."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import pairwise
 
 import numpy as np
 
 from fedcohort_core.arrays import Array
+from fedcohort_core.study.study import Study
 
 
 @dataclass(frozen=True)
@@ -73,28 +74,12 @@ class Network:
         return inputs
 
 
-def normaliser(logits: Array, axis: int = -1) -> Array:
-    """The log of the sum of exp(logit) over classes. A single logit is set against a zero."""
-    if logits.shape[axis] == 1:
-        return np.asarray(np.maximum(logits, 0) + np.log1p(np.exp(-np.abs(logits))))
-    top = logits.max(axis=axis, keepdims=True)
-    return np.asarray(top + np.log(np.exp(logits - top).sum(axis=axis, keepdims=True)))
+@cache
+def network_with(*widths: int) -> Network:
+    """The network of those widths. It is shared, so that its layout is worked out once."""
+    return Network(widths)
 
 
-def risk(logits: Array) -> Array:
-    """logits: [..., output]. The risk of the positive class, or of each of more than two."""
-    return np.asarray(np.exp(logits - normaliser(logits)))
-
-
-def log_odds(share: Array) -> Array:
-    return np.asarray(np.log(share / (1 - share)))
-
-
-def targets(outcome: Array, outputs: int) -> Array:
-    """[row, output]: 1 where the row is of that output's class."""
-    return np.asarray(outcome[:, None] == (np.arange(outputs) if outputs > 1 else 1), dtype=float)
-
-
-def log_loss(logits: Array, truth: Array) -> Array:
-    """logits, truth: [row, output]. Returns [row]."""
-    return np.asarray(normaliser(logits)[:, 0] - (logits * truth).sum(axis=1))
+def linear_network(study: Study) -> Network:
+    """The layout of a regression on all the study's terms."""
+    return network_with(len(study.encoding.terms), study.outcome.outputs)

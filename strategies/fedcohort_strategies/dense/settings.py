@@ -1,30 +1,25 @@
-"""The [models.NAME] tables of a study."""
+"""The keys of a model made of dense layers, and what follows from its layers alone."""
 
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
-from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
+import numpy as np
+from pydantic import Field
 
+from fedcohort_core.arrays import Array
 from fedcohort_core.settings import Settings
+from fedcohort_core.site.site import Site
+from fedcohort_core.study.model import Model, Standardisation
+from fedcohort_core.study.study import Study
+from fedcohort_strategies.dense.network import Network, network_with
+from fedcohort_strategies.dense.steps import Learner
 
-# A strategy is the module of its name in fedcohort_strategies.
-Averaging = Literal["fedavg", "fedprox", "fedadam", "fedyogi"]
-Stepwise = Literal[Averaging, "fedsgd", "scaffold", "private_gd", "private_fedavg"]
-_AVERAGING = set(get_args(Averaging))
-_LOCAL = _AVERAGING | {"scaffold", "fedma", "private_fedavg"}
-# The settings that only some strategies have.
-_STRATEGIES_WITH = {
-    "local_epochs": _LOCAL | {"fedsgd"},
-    "batch_size": _LOCAL,
-    "optimizer": _LOCAL,
-    "learning_rate": _LOCAL | {"fedsgd", "private_gd"},
-    "site_fraction": _AVERAGING | {"fedsgd"},
-    "mu": {"fedprox"},
-    "server_learning_rate": {"fedadam", "fedyogi"},
-    "matching": {"fedma"},
-}
+if TYPE_CHECKING:
+    from fedcohort_core.saved.onnx_model import Graph
 
 
 class Matching(Settings):
+    """How FedMA matches the sites' neurons."""
+
     variance: float = Field(
         1, gt=0, description="Of a site's neuron about the shared one. Less merges fewer."
     )
@@ -35,8 +30,8 @@ class Matching(Settings):
     growth: float = Field(2, ge=1, le=100, description="How many times wider a layer may get.")
 
 
-class Training(Settings):
-    """The settings of strategies that train by gradient steps. None means "chosen for you"."""
+class Training(Model):
+    """The keys of a model that is trained by gradients. None means "chosen for you"."""
 
     rounds: int | None = Field(
         None, ge=1, le=100_000, description="Run in full if set; else until converged, at most 300."
@@ -83,9 +78,30 @@ class Training(Settings):
     personalise: Literal["none", "recalibrate", "fine_tune"] = Field(
         "none", description="Each site adapts a copy, and keeps it."
     )
-    saved: str | None = Field(
-        None, description="A saved model's folder at the coordinator, to test with no training."
-    )
+
+    # Each family declares these keys itself, since their order is part of a study's digest.
+    if TYPE_CHECKING:
+        strategy: str
+        l2: float | None
+
+    has_one_minimum: ClassVar[bool]
+    """Whether its loss is convex, so that training aims at the minimum and need not stop early."""
+
+    @property
+    def widths(self) -> list[int]:
+        """The hidden layers as they are laid out."""
+        return []
+
+    def network(self, study: Study) -> Network:
+        """The layout of its weights."""
+        return network_with(len(study.encoding.terms), *self.widths, study.outcome.outputs)
+
+    def learner(self, site: Site, name: str) -> Learner:
+        """What takes its gradient steps on the site's rows."""
+        # Imported here so that only a site that takes gradient steps pays for importing torch.
+        from fedcohort_strategies.dense.learner import DenseLearner
+
+        return site.cached("learner", name, lambda: DenseLearner(site, name, self))
 
     @property
     def states_epochs(self) -> bool:
@@ -97,70 +113,45 @@ class Training(Settings):
         """Whether its features are selected from a logistic fit of the whole federation."""
         return self.select != "none" and self.search == "federation"
 
-    @model_validator(mode="after")
-    def _used_by_the_strategy(self) -> Self:
-        strategy = getattr(self, "strategy", "")
-        for key in sorted(self.model_fields_set & _STRATEGIES_WITH.keys()):
-            if strategy not in _STRATEGIES_WITH[key]:
-                others = ", ".join(sorted(_STRATEGIES_WITH[key]))
-                raise ValueError(f'strategy "{strategy}" has no {key}. These do: {others}.')
-        if self.search == "site" and self.select == "none":
-            raise ValueError("search says where features are selected, so it needs select.")
-        if strategy == "fedsgd" and self.local_epochs > 1:
-            raise ValueError('strategy "fedsgd" takes one step a round, so remove local_epochs.')
-        return self
+    def count_parameters(self, study: Study) -> int:
+        return self.network(study).size
+
+    def scores(self, study: Study, parameters: Array, inputs: Array) -> Array:
+        return self.network(study).logits(parameters, inputs)
+
+    def count_values_a_row(self, study: Study) -> int:
+        return max(self.network(study).widths)
+
+    def card(self, study: Study) -> dict[str, Any]:
+        return {"widths": self.network(study).widths}
+
+    def restandardised(
+        self, study: Study, parameters: Array, fitted: Standardisation, saved: Standardisation
+    ) -> Array:
+        """The first layer takes up the change, so a row with no gap keeps its score."""
+        parameters = parameters.copy()
+        first_layer = self.network(study).layers(parameters)[0]
+        slopes = first_layer[:, :-1] * fitted.factor
+        first_layer[:, -1] += slopes @ (saved.mean - fitted.mean)
+        first_layer[:, :-1] = slopes / np.where(saved.factor > 0, saved.factor, 1)
+        return parameters
+
+    def onnx_scores(self, graph: Graph, study: Study, parameters: Array, inputs: str) -> str:
+        signal = inputs
+        for depth, layer in enumerate(self.network(study).layers(parameters)):
+            if depth:
+                signal = graph("Relu", signal)
+            signal = graph("Add", graph("MatMul", signal, layer[:, :-1].T), layer[:, -1])
+        return signal
 
 
-class Logistic(Training):
-    type: Literal["logistic"]
-    strategy: Literal["newton", Stepwise] = Field("newton", description="How the sites train it.")
-    l1: Annotated[float, Field(ge=0)] | Literal["auto"] = Field(
-        0, description='The LASSO penalty, or "auto" for cross-validation. Needs "newton".'
-    )
-    l2: float = Field(1, ge=0, description="The ridge penalty.")
-
-    @property
-    def hidden(self) -> list[int]:
-        return []
-
-    @property
-    def widths(self) -> list[int]:
-        return []
-
-    @model_validator(mode="after")
-    def _newton_alone(self) -> Self:
-        if self.strategy != "newton" and self.l1:
-            raise ValueError(
-                'l1 needs strategy = "newton", which has exact zeros but no private form.'
-            )
-        if self.strategy == "newton" and self.rounds is not None and self.rounds < 4:
-            raise ValueError('strategy "newton" needs at least 4 rounds.')
-        return self
+def training_of(study: Study, model: str) -> Training:
+    """The keys of a model that is known to be made of dense layers."""
+    settings = study.models[model]
+    assert isinstance(settings, Training)
+    return settings
 
 
-class Mlp(Training):
-    type: Literal["mlp"]
-    strategy: Literal[Stepwise, "fedma"] = Field("fedavg", description="How the sites train it.")
-    hidden: list[Annotated[int, Field(ge=1)]] = Field(
-        [40, 10], min_length=1, max_length=20, description="The widths of the hidden layers."
-    )
-    l2: float | None = Field(
-        None, ge=0, description="By default 0.4 times the root of the rows, or 0 if rounds is set."
-    )
-
-    @property
-    def widths(self) -> list[int]:
-        """The hidden layers as they are laid out: FedMA's have room to grow."""
-        growth = self.matching.growth if self.strategy == "fedma" else 1
-        return [int(width * growth) for width in self.hidden]
-
-    @model_serializer(mode="wrap")
-    def _with_stated_epochs(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """To FedMA, `local_epochs = 1` is no restated default, so the study's digest keeps it."""
-        table: dict[str, Any] = serialise(self)
-        if self.strategy == "fedma" and self.states_epochs:
-            table["local_epochs"] = self.local_epochs
-        return table
-
-
-Model = Logistic | Mlp
+def network_of(study: Study, model: str) -> Network:
+    """The layout of the weights of a model that is known to be made of dense layers."""
+    return training_of(study, model).network(study)

@@ -1,12 +1,16 @@
 """What a strategy tells a learner. It needs no torch, so the coordinator can import it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 
 from fedcohort_core.arrays import Array
-from fedcohort_strategies.dense.settings import Model
+
+if TYPE_CHECKING:
+    from fedcohort_strategies.dense.settings import Training
+
 
 _LEARNING_RATES = {"sgd": 0.15, "adam": 0.001}
 
@@ -46,7 +50,7 @@ class Steps:
     balanced: bool = True
 
     @classmethod
-    def of(cls, model: Model, *, penalised: bool = False) -> Steps:
+    def of(cls, model: Training, *, penalised: bool = False) -> Steps:
         """penalised: whether an `l2` that the model doesn't set is the usual one, or 0."""
         rate = model.learning_rate or _LEARNING_RATES[model.optimizer]
         l2 = model.l2 if penalised else model.l2 or 0
@@ -60,3 +64,28 @@ class Steps:
 def usual_steps(rows: Array) -> Array:
     """An epoch's steps, by the federation's rows. Few, or small sites that differ drift apart."""
     return np.asarray(np.ceil(2 + np.sqrt(rows) / 5))
+
+
+class Learner(Protocol):
+    """What the averaging strategies need of a model at a site. Weights are [member, parameter]."""
+
+    def train(
+        self,
+        weights: Array,
+        members: Sequence[TrainingSet],
+        round: int,
+        steps: Steps,
+        correction: GradientCorrection = ...,
+        *,
+        to_send: bool = False,
+    ) -> Array:
+        """The weights after each member's local epochs.
+
+        to_send: whether they will leave the site, so that no change may rest on a few patients.
+        """
+
+    def gradient(self, weights: Array, members: Sequence[TrainingSet]) -> Array:
+        """The gradient of the mean loss on each member's rows, with no penalty."""
+
+    def holdout_loss(self, weights: Array, replicates: range) -> Array:
+        """Each replicate's summed loss on the fold that early stopping sets aside."""

@@ -12,19 +12,23 @@ are subtracted from one another. So:
 The counts are blinded, so the coordinator learns these decisions and no small count.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fedcohort_core.arrays import Array, Arrays, named, unknown
 from fedcohort_core.disclosure import BLEND_SITES, resting_on
+from fedcohort_core.protocol.history import History
 from fedcohort_core.protocol.method import Method
 from fedcohort_core.protocol.request import Request
+from fedcohort_core.results import names
+from fedcohort_core.results.results import Results
 from fedcohort_core.site.rows import Rows
 from fedcohort_core.site.site import Site
-from fedcohort_core.site.splits import TEST
+from fedcohort_core.site.splits import TEST, untested_classes
 from fedcohort_core.study.study import Study
-from fedcohort_strategies.prepare.census import patients_by_class
+from fedcohort_strategies.prepare.census import Counts, patients_by_class
 from fedcohort_strategies.prepare.requests import coverage
 
 CLASSES, SITES, SMALL_SITES, SUBGROUPS, REMAINDERS, ANNOUNCE, DONE = range(7)
@@ -60,6 +64,23 @@ class Coverage:
 
 
 class Cover(Method[Coverage]):
+    """Settles which sites and subgroups the results cover, and tells the sites."""
+
+    kind = "coverage"
+    activity = "Counting patients"
+    requests = (
+        coverage.TestedClasses,
+        coverage.ShowsResults,
+        coverage.SmallSites,
+        coverage.SubgroupCells,
+        coverage.Remainders,
+        coverage.SetCoverage,
+    )
+
+    def start(self, history: History) -> Coverage:
+        untested = untested_classes(self.study, history.get(Counts).trained, history.min_cell)
+        return Coverage(history.min_cell, untested)
+
     def ask(self, state: Coverage) -> Request | None:
         stage, min_cell = self.stage.name, state.min_cell
         return (
@@ -134,6 +155,16 @@ class Cover(Method[Coverage]):
             "remainder": blinding.at_least(np.tile(sizes, (2, 1)), least),
             "cells": blinding.at_least(cells, request.min_cell),
         }
+
+    def conclude(self, state: Coverage, history: History) -> None:
+        history.put(state)
+
+    def publish(self, state: Coverage, history: History, results: Results) -> None:
+        sites = zip(history.sites, state.covered, strict=True)
+        results.sites_left_out_of_all = [site for site, is_covered in sites if not is_covered]
+        subgroups = zip(self.study.subgroups, state.takes_remainder, strict=True)
+        results.subgroups_with_remainder = [subgroup.name for subgroup, takes in subgroups if takes]
+        results.notes += _notes(self.study, results.sites_left_out_of_all, state)
 
     def _with_remainders(self, state: Coverage, answer: Arrays) -> Coverage:
         exists, is_large = answer["remainder"] > 0
@@ -221,3 +252,40 @@ def covered_subgroups(site: Site) -> Array:
     for group in np.flatnonzero(told["takes_remainder"]):
         members[group] |= remainders[study.subgroups[group].partition]
     return np.vstack([members & told["shown_subgroups"][:, None], remainders])
+
+
+def _notes(study: Study, left_out: list[str], state: Coverage) -> Iterator[str]:
+    min_cell = state.min_cell
+    for name, is_untested in zip(study.outcome.groups, state.untested, strict=True):
+        if is_untested:
+            yield (
+                f'The class "{name}" is never tested: a split would leave fewer than {min_cell} of '
+                "its patients on one side, where the sums would expose them. They all train the "
+                "models. A test_fraction nearer to 0.5, or a fixed split, may leave enough."
+            )
+    if state.has_totals and left_out:
+        yield (
+            f"The results on all test rows and within sites leave out {', '.join(left_out)}, with "
+            "too few test patients in a class: a total less the other sites' results would give "
+            "theirs away."
+        )
+    has_fixed_test_rows = 0 in study.tested
+    if has_fixed_test_rows and study.report.table_one and not state.covered.all():
+        yield (
+            f"If a site that is left out of the results has fewer than {min_cell} test patients, "
+            "Table 1's totals leave those patients out too."
+        )
+    shown = names.subgroups(study)
+    flags = zip(study.subgroups, state.takes_remainder, state.ranking_only, strict=True)
+    for subgroup, takes_remainder, ranking_only in flags:
+        if takes_remainder:
+            yield (
+                f'The subgroup "{shown[subgroup.name]}" includes the fewer than {min_cell} test '
+                "patients who are in no other shown subgroup of that feature. Subtraction would "
+                "otherwise give them away."
+            )
+        if ranking_only:
+            yield (
+                f'The subgroup "{shown[subgroup.name]}" has only its AUROC and observed over '
+                "expected. More would give away, by subtraction, the patients in no shown subgroup."
+            )

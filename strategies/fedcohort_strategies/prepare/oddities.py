@@ -10,8 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedcohort_core.arrays import Array, Arrays, unknown
+from fedcohort_core.protocol.history import History
 from fedcohort_core.protocol.method import Method
 from fedcohort_core.protocol.request import Request
+from fedcohort_core.results.results import Results, StewardResults
 from fedcohort_core.site.site import Site
 from fedcohort_core.study.dictionary import Number
 from fedcohort_core.study.study import Study
@@ -37,6 +39,15 @@ class Votes:
 
 
 class SiteOutlierCheck(Method[Votes]):
+    """Tells each steward, and nobody else, which of their features is unlike other sites'."""
+
+    kind = "oddities"
+    activity = "Comparing the sites"
+    requests = BandVotes, Compare
+
+    def start(self, history: History) -> Votes:
+        return Votes()
+
     def ask(self, state: Votes) -> Request | None:
         if not state.sites.size:
             return BandVotes(stage=self.stage.name)
@@ -54,6 +65,12 @@ class SiteOutlierCheck(Method[Votes]):
             site.memory["oddities"] = {"side": (_sides(request.sites) * own).sum(axis=-1)}
             return {}
         return {"sites": own * 1.0}
+
+    def publish(self, state: Votes, history: History, results: Results) -> None:
+        results.odd_features = at_some_site(self.study, state)
+
+    def keep_at_site(self, site: Site, results: StewardResults) -> None:
+        results.oddities = at_this_site(site)
 
 
 def at_some_site(study: Study, votes: Votes) -> dict[str, list[str]]:

@@ -10,19 +10,26 @@ of the declared range.
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from fedcohort_core.arrays import Array, Arrays, unknown
 from fedcohort_core.disclosure import blur
-from fedcohort_core.protocol import stages
-from fedcohort_core.protocol.method import Method
+from fedcohort_core.protocol.history import History
+from fedcohort_core.protocol.method import Method, Releases, as_usual
 from fedcohort_core.protocol.request import Request
 from fedcohort_core.site.site import Site
 from fedcohort_core.site.splits import TEST
 from fedcohort_core.study.dictionary import Number
+from fedcohort_core.study.study import Study
 from fedcohort_strategies.prepare.coverage import described_patients
-from fedcohort_strategies.prepare.requests.preparation import SECTIONS, CountsBelowCuts, ValueCounts
+from fedcohort_strategies.prepare.requests.preparation import (
+    SECTIONS,
+    CountsBelowCuts,
+    ValueCounts,
+    quantile_targets,
+)
 
 _PRECISION = 1e-3
 
@@ -41,12 +48,34 @@ class Brackets:
     rank: Array = unknown()
 
 
+class LearntQuantiles(NamedTuple):
+    """The quantiles that the study's encoding asks for, as [replicate, target]."""
+
+    values: Array
+
+
+class Quartiles(NamedTuple):
+    """Each number's quartiles among all described patients, as [number, 3]."""
+
+    values: Array
+
+
 class Quantiles(Method[Brackets]):
-    def initial(self, min_cell: int) -> Brackets:
+    """Finds each replicate's knots, cut points and limits of outliers, on its training rows."""
+
+    kind = "quantiles"
+    activity = "Standardising features"
+
+    def releases(self) -> Releases:
+        return as_usual(ValueCounts, CountsBelowCuts) if self._targets else {}
+
+    def start(self, history: History) -> Brackets:
         low, high = self._ranges
         low = low - np.maximum(high - low, np.abs(low) + (low == high)) * 1e-9
         return Brackets(
-            min_cell, 0, *(np.tile(end, (len(self.stage.replicates), 1)) for end in (low, high))
+            history.min_cell,
+            0,
+            *(np.tile(end, (len(self.stage.replicates), 1)) for end in (low, high)),
         )
 
     def ask(self, state: Brackets) -> Request | None:
@@ -109,6 +138,9 @@ class Quantiles(Method[Brackets]):
                 below[replicate, at] = counts if weights is None else weights[index, counts]
         return below
 
+    def conclude(self, state: Brackets, history: History) -> None:
+        history.put(LearntQuantiles(self.quantiles(state)))
+
     def quantiles(self, state: Brackets) -> Array:
         """[replicate, target], without the quartiles that only set the precision."""
         wanted = len(self._targets) - 2 * len(set(self._features.tolist()))
@@ -120,7 +152,7 @@ class Quantiles(Method[Brackets]):
 
     @cached_property
     def _targets(self) -> list[tuple[int, float]]:
-        return stages.quantile_targets(self.study, self.stage)
+        return quantile_targets(self.study, self.stage)
 
     @cached_property
     def _features(self) -> Array:
@@ -141,6 +173,19 @@ class Quantiles(Method[Brackets]):
         # Where most values are equal, a tail's distance from them sets the scale instead.
         tail = np.abs(state.high - state.high[:, quartiles::2][:, place]) / 10
         return np.asarray(state.high - state.low > _PRECISION * np.maximum(spread[:, place], tail))
+
+
+class TableQuartiles(Quantiles):
+    """Finds the quartiles of Table 1, on each patient's first row."""
+
+    kind = "table_quantiles"
+    activity = "Describing the patients"
+
+    def __init__(self, study: Study) -> None:
+        super().__init__(study, replicates=range(1))
+
+    def conclude(self, state: Brackets, history: History) -> None:
+        history.put(Quartiles(self.quantiles(state).reshape(-1, 3)))
 
 
 def _points(low: Array, high: Array) -> Array:

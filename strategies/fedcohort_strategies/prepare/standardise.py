@@ -10,13 +10,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fedcohort_core.arrays import Array, Arrays, unknown
-from fedcohort_core.protocol.method import Method
+from fedcohort_core.errors import InputError
+from fedcohort_core.protocol.history import History
+from fedcohort_core.protocol.method import Method, Releases, as_usual
 from fedcohort_core.protocol.request import Request
 from fedcohort_core.protocol.secure_sum import narrow, widen
+from fedcohort_core.results.results import Results
 from fedcohort_core.site.site import Site
 from fedcohort_core.site.splits import TEST
 from fedcohort_core.study.encoding import Scaling
-from fedcohort_strategies.prepare import rare_terms
+from fedcohort_core.study.study import Study
+from fedcohort_strategies.prepare import rare_terms, totals
+from fedcohort_strategies.prepare.quantiles import LearntQuantiles
 from fedcohort_strategies.prepare.rare_terms import FIRST_FOLD
 from fedcohort_strategies.prepare.requests.preparation import (
     References,
@@ -50,22 +55,6 @@ class Moments:
     divisible: Array = unknown()
     imputes_built_terms: bool = False
 
-    @classmethod
-    def given(cls, min_cell: int, scaling: Scaling) -> Moments:
-        """A saved model's, which the sites need only adopt."""
-        used = scaling.factor > 0
-        return cls(
-            min_cell,
-            scaling.quantiles,
-            ADOPT,
-            scaling.classes,
-            used,
-            used,
-            scaling.mean,
-            scaling.factor,
-            imputes_built_terms=scaling.imputes_built_terms,
-        )
-
     @property
     def kept(self) -> Array:
         return np.logical_and(self.common, self.present)
@@ -79,6 +68,20 @@ class Moments:
 
 
 class Standardise(Method[Moments]):
+    """Leaves out the rare terms, finds the others' means and spreads, and tells the sites."""
+
+    kind = "scaling"
+    activity = "Standardising features"
+
+    def releases(self) -> Releases:
+        releases = as_usual(TermPatientCounts, References, Sums, Squares, SetScaling)
+        if self.study.encoding.is_built.any():
+            releases[Sums] = 2
+        return releases
+
+    def start(self, history: History) -> Moments:
+        return Moments(history.min_cell, history.get(LearntQuantiles).values)
+
     def ask(self, state: Moments) -> Request | None:
         stage, quantiles, is_built = self.stage.name, state.quantiles, self.study.encoding.is_built
         if state.step in (SUMS, BUILT_SUMS):
@@ -164,6 +167,21 @@ class Standardise(Method[Moments]):
             return {"observed": observed * request.kept, "sums": widen(sums * request.kept)}
         return {"squares": widen(sums * request.kept * self.study.encoding.is_number)}
 
+    def check(self, state: Moments) -> None:
+        if state.step == DONE and not state.factor[0].any():
+            raise InputError(
+                f"No feature is left: each is constant, missing too often, or held by fewer than "
+                f"{state.min_cell} training patients."
+            )
+
+    def conclude(self, state: Moments, history: History) -> None:
+        history.scaling = state.scaling
+
+    def publish(self, state: Moments, history: History, results: Results) -> None:
+        results.training_rows = totals.training_rows(self.study, results, state.scaling.rows[0])
+        results.omitted_terms = _reasons_for_omission(self.study, state)
+        results.quantiles = published_quantiles(self.study, state.quantiles[0])
+
     def _holders(self, request: TermPatientCounts, site: Site) -> Arrays:
         rows, shapes = site.rows, request.reply_shape(self.study, self.stage)
         counts = {name: np.zeros(shape) for name, shape in shapes.items()}
@@ -212,3 +230,35 @@ def _training_terms(site: Site, quantiles: Array, mean: Array) -> Iterator[tuple
         for replicate, role in enumerate(site.roles[:, rows]):
             fill = mean[replicate] if mean.size else None
             yield replicate, site.terms(replicate, quantiles, rows, fill)[role != TEST]
+
+
+def published_quantiles(study: Study, quantiles: Array) -> dict[str, dict[str, float]]:
+    """The saved model's cut points, knots and outlier limits, by feature and percentile."""
+    by_feature: dict[str, dict[str, float]] = {}
+    columns = list(study.features)
+    for (feature, probability), value in zip(study.encoding.targets, quantiles, strict=True):
+        by_feature.setdefault(columns[feature], {})[f"{100 * probability:.4g}"] = float(value)
+    return by_feature
+
+
+def _reasons_for_omission(study: Study, moments: Moments) -> dict[str, str]:
+    """Why each term is left out of the saved model, or of some splits, by the term's name."""
+    rare = f"fewer than {moments.min_cell} training patients"
+    reasons = {}
+    for index, term in enumerate(study.encoding.made_of):
+        used = moments.factor[:, index] > 0
+        if used.all() or not (term.features or used[0]):
+            continue
+        replicate = np.argmin(used)
+        if not moments.present[replicate, index]:
+            reason = f"it is missing in over {study.preprocessing.max_missing:.0%} of training rows"
+        elif moments.common[replicate, index]:
+            reason = "it is constant"
+        elif used[0]:
+            reason = "too few patients have it for the sums of a split to hide them"
+        elif term.bound is not None:
+            reason = f"{rare} have a value other than 0"
+        else:
+            reason = f"{rare} have this level, or the reference level, so the two are merged"
+        reasons[term.name] = f"in some splits only, where {reason}" if used[0] else reason
+    return reasons

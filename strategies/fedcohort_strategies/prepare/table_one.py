@@ -6,29 +6,32 @@ are rare in the whole federation. Kruskal and Wallis's test ranks values by up t
 `shared_bins`. No rare level and no smaller bin is counted.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fedcohort_core.arrays import Array, Arrays, unknown
 from fedcohort_core.disclosure import resting_on
+from fedcohort_core.protocol.history import History
 from fedcohort_core.protocol.method import Method
 from fedcohort_core.protocol.request import Request
-from fedcohort_core.protocol.stages import TABLE_BINS
+from fedcohort_core.results.results import Results, whole
 from fedcohort_core.site import shared_bins
 from fedcohort_core.site.ranks import midranks
 from fedcohort_core.site.rows import Rows
 from fedcohort_core.site.site import Site
-from fedcohort_core.study.dictionary import Category, Number
-from fedcohort_core.study.study import Study
+from fedcohort_core.study.dictionary import Number
+from fedcohort_strategies.prepare import table_results
 from fedcohort_strategies.prepare.coverage import described_patients
+from fedcohort_strategies.prepare.quantiles import Quartiles
 from fedcohort_strategies.prepare.requests.description import (
+    TABLE_BINS,
     Contrasts,
     SiteTable,
     TableCells,
     TableTotals,
 )
+from fedcohort_strategies.prepare.table_results import variables
 
 
 @dataclass(frozen=True)
@@ -61,16 +64,16 @@ class Description:
     freedom: Array = unknown()
 
 
-def variables(study: Study) -> Iterator[tuple[int, slice | int]]:
-    """Each variable with its cells, or its place among the numbers."""
-    sizes = [len(f.levels) if isinstance(f, Category) else 0 for f in study.features.values()]
-    cell = number = 0
-    for index, size in enumerate([*sizes, len(study.outcome.groups)]):
-        yield index, slice(cell, cell + size) if size else number
-        cell, number = cell + size, number + (not size)
-
-
 class TableOne(Method[Description]):
+    """Describes the patients at each site and at all, and tests whether the sites differ."""
+
+    kind = "table"
+    activity = "Describing the patients"
+    requests = SiteTable, TableCells, TableTotals, Contrasts
+
+    def start(self, history: History) -> Description:
+        return Description(history.min_cell, history.get(Quartiles).values)
+
     def ask(self, state: Description) -> Request | None:
         stage = self.stage.name
         if state.step == 0:
@@ -137,6 +140,11 @@ class TableOne(Method[Description]):
             "holding": ~np.isnan(site.rows.values).all(axis=0),
             "bins": np.reshape(bins, (-1, TABLE_BINS)),
         }
+
+    def publish(self, state: Description, history: History, results: Results) -> None:
+        results.table_one = table_results.table(self.study, history.sites, state)
+        for site, patients in zip(history.sites, state.site_patients, strict=True):
+            results.sites[site].patients = whole(patients)
 
     def _column(self, patients: Rows, rows: int) -> Arrays:
         levels, quartiles, holders = [], [], []

@@ -1,71 +1,119 @@
 """Table 1 as it is published: rounded, with small counts withheld and p-values adjusted."""
 
-from typing import Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from scipy import special
 
 from fedcohort_core.arrays import Array
 from fedcohort_core.disclosure import rounded
+from fedcohort_core.results.results import (
+    SiteComparison,
+    TableCell,
+    TableRow,
+    counts_by_name,
+    whole,
+)
 from fedcohort_core.study.dictionary import Category, label
 from fedcohort_core.study.study import Study
-from fedcohort_server.results import whole
-from fedcohort_strategies.prepare.table_one import Description, variables
+
+if TYPE_CHECKING:
+    from fedcohort_strategies.prepare.table_one import Description
+
 
 # More digits than this would let the statistic be solved for a withheld count.
 _SMALLEST_P = 1e-10
 
 
-def table(study: Study, sites: list[str], found: Description) -> dict[str, Any]:
-    """By feature, then the outcome: "all", "sites" and "test"."""
-    names, features = [*study.features, study.outcome.column], list(study.features.values())
+def variables(study: Study) -> Iterator[tuple[int, slice | int]]:
+    """Each variable with its cells, or its place among the numbers."""
+    sizes = [len(f.levels) if isinstance(f, Category) else 0 for f in study.features.values()]
+    cell = number = 0
+    for index, size in enumerate([*sizes, len(study.outcome.groups)]):
+        yield index, slice(cell, cell + size) if size else number
+        cell, number = cell + size, number + (not size)
+
+
+class ShownColumns(NamedTuple):
+    """Table 1's figures as they may be shown, with NaN for those that are withheld.
+
+    The first column is of all sites together. levels: [column, cell]. missing: [column, feature].
+    quartiles: [column, number, 3].
+    """
+
+    levels: Array
+    missing: Array
+    quartiles: Array
+
+
+def assemble(study: Study, sites: list[str], shown: ShownColumns) -> dict[str, TableRow]:
+    """Table 1's rows by feature, and last the outcome's, with no tests."""
+    names = [*study.features, study.outcome.column]
     rows = {}
-    for index, at in variables(study):
-        own: list[dict[str, Any]]
-        if isinstance(at, slice):
-            levels = rounded(found.levels[at], found.levels[at], found.min_cell)
-            counts = [np.where(found.occupied[at], levels, 0), *found.site_levels[:, at]]
-            labels = level_names(study, index)
-            own = [{"levels": dict(zip(labels, map(whole, c), strict=True))} for c in counts]
-        else:
-            enough = found.bins[at].sum() >= 4 * found.min_cell
-            overall = np.where(enough, found.quartiles[at], np.nan)
-            quartiles = [overall, *found.site_quartiles[:, at]]
-            own = [{"quartiles": None if np.isnan(q[0]) else q.tolist()} for q in quartiles]
-        rows[names[index]] = row = {"all": own[0], "sites": dict(zip(sites, own[1:], strict=True))}
-        if index < len(features):
-            total = _totals(found.missing[index], found.min_cell)
-            for cell, missing in zip(own, [total, *found.site_missing[:, index]], strict=True):
-                cell["missing"] = whole(float(missing)) if total else 0
-            row["all"]["absent_sites"] = len(sites) - int(found.holding[index])
-        row["test"] = _test(
-            found, index, "chi-square" if isinstance(at, slice) else "Kruskal-Wallis"
-        )
+    for variable, place in variables(study):
+        cells = [TableCell() for _ in shown.levels]
+        for column, cell in enumerate(cells):
+            if isinstance(place, slice):
+                levels = shown.levels[column, place]
+                cell.levels = counts_by_name(_level_names(study, variable), levels)
+            else:
+                quartiles = shown.quartiles[column, place]
+                cell.quartiles = None if np.isnan(quartiles[0]) else quartiles.tolist()
+            if variable < len(study.features):
+                cell.missing = whole(shown.missing[column, variable])
+        by_site = dict(zip(sites, cells[1:], strict=True))
+        rows[names[variable]] = TableRow(all=cells[0], sites=by_site, test=SiteComparison())
     return rows
 
 
-def level_names(study: Study, variable: int) -> list[str]:
-    feature = [*study.features.values(), None][variable]
-    return list(
-        map(label, feature.levels if isinstance(feature, Category) else study.outcome.groups)
+def table(study: Study, sites: list[str], description: Description) -> dict[str, TableRow]:
+    """Table 1 from exact totals, with the tests of whether the sites differ."""
+    rows = assemble(study, sites, _shown(description))
+    for (variable, place), row in zip(variables(study), rows.values(), strict=True):
+        if variable < len(study.features):
+            row.all.absent_sites = len(sites) - int(description.holding[variable])
+        name = "chi-square" if isinstance(place, slice) else "Kruskal-Wallis"
+        row.test = _test(description, variable, name)
+    return rows
+
+
+def _shown(description: Description) -> ShownColumns:
+    """A zero in the whole federation exposes nobody, so it is shown."""
+    min_cell = description.min_cell
+    levels = rounded(description.levels, description.levels, min_cell)
+    levels = np.where(description.occupied, levels, 0)
+    missing = rounded(description.missing, description.missing, min_cell)
+    missing = np.vstack([missing, description.site_missing])
+    has_quartiles = description.bins.sum(axis=1, keepdims=True) >= 4 * min_cell
+    quartiles = np.where(has_quartiles, description.quartiles, np.nan)
+    return ShownColumns(
+        levels=np.vstack([levels, description.site_levels]),
+        missing=np.where(description.missing == 0, 0, missing),
+        quartiles=np.concatenate([quartiles[None], description.site_quartiles]),
     )
 
 
-def _totals(counts: Array, min_cell: int) -> Array:
-    """A zero in the whole federation exposes nobody."""
-    return np.where(counts == 0, 0, rounded(counts, counts, min_cell))
+def _level_names(study: Study, variable: int) -> list[str]:
+    feature = [*study.features.values(), None][variable]
+    levels = feature.levels if isinstance(feature, Category) else study.outcome.groups
+    return [label(level) for level in levels]
 
 
-def _test(found: Description, index: int, name: str) -> dict[str, Any]:
-    statistic, freedom = found.statistic[index], int(found.freedom[index])
+def _test(description: Description, variable: int, name: str) -> SiteComparison:
+    """Both tests' statistics are about chi-square. The adjustment is Bonferroni's."""
+    # Imported here because `check` has no use for SciPy.
+    from scipy import special
+
+    statistic = description.statistic[variable]
+    freedom = int(description.freedom[variable])
     if freedom <= 0:
-        return {}
-    p = max(float(special.chdtrc(freedom, statistic)), _SMALLEST_P)
-    adjusted = min(p * int((found.freedom > 0).sum()), 1)
-    return {
-        "name": name,
-        "statistic": float(f"{statistic:.3g}"),
-        "df": freedom,
-        "p": float(f"{p:.2g}"),
-        "p_adjusted": float(f"{adjusted:.2g}"),
-    }
+        return SiteComparison()
+    p_value = max(float(special.chdtrc(freedom, statistic)), _SMALLEST_P)
+    adjusted = min(p_value * int((description.freedom > 0).sum()), 1)
+    return SiteComparison(
+        name=name,
+        statistic=float(f"{statistic:.3g}"),
+        df=freedom,
+        p=float(f"{p_value:.2g}"),
+        p_adjusted=float(f"{adjusted:.2g}"),
+    )

@@ -6,51 +6,47 @@ which are rounded and published already.
 """
 
 from collections.abc import Iterable
-from typing import Any
 
+from fedcohort_core.results.results import Results, Totals
 from fedcohort_core.study.study import Study
-from fedcohort_strategies.prepare.census import Counts
 
 
-def training_rows(study: Study, site_rows: Iterable[int | None], exact: float) -> int | None:
+def training_rows(study: Study, results: Results, exact: float) -> int | None:
     """The saved model's rows to the nearest 5, unless they would tell a withheld site's size."""
-    if study.external or (None in site_rows and not study.validation.split):
+    is_a_size_withheld = any(site.rows is None for site in results.sites.values())
+    if is_a_size_withheld and not study.validation.split:
         return None
-    return 5 * round(exact / 5)
+    return 5 * round(float(exact) / 5)
 
 
-def distinct_patients(counts: Counts) -> int | None:
-    """The saved model's to the nearest 5, if some are in the counts of several classes."""
-    return 5 * round(counts.patients / 5) if counts.patients < counts.trained[0].sum() else None
+def training_patients(results: Results) -> int:
+    """The saved model's patients, as far as the published counts tell."""
+    by_class = results.training_patients.saved.values()
+    return results.distinct_training_patients or _sum_of_shown(by_class)
 
 
-def totals(study: Study, results: dict[str, Any]) -> dict[str, int | None]:
+def totals(study: Study, results: Results) -> Totals:
     """The rows and patients analysed, and the patients of the saved model; None where unknown.
 
     They follow from the rest of the results, so they tell a reader nothing new.
     """
-    trained = _sum_of_shown(results["training_patients"]["saved"].values())
-    trained = results.get("distinct_training_patients") or trained
-    if "privacy" in results:
-        patients = results["privacy"]["patients"]
-        return {"rows": None, "patients": patients, "training_patients": trained or None}
-    sites = results["sites"].values()
-    rows = [site["rows"] for site in sites]
-    trains_on_all = not (study.validation.split or study.external)
+    trained = training_patients(results)
+    trains_on_all = 0 not in study.tested
     patients = None
-    if results["table_one"]:
-        sizes = [site["patients"] for site in sites]
+    if results.table_one:
+        sizes = [site.patients for site in results.sites.values()]
         patients = _sum_of_shown(sizes)
         if None in sizes:
-            by_class = results["table_one"][study.outcome.column]["all"]["levels"]
+            by_class = results.table_one[study.outcome.column].all.levels
             patients = max(patients, _sum_of_shown(by_class.values()))
     elif trains_on_all:
         patients = trained
-    return {
-        "rows": None if None in rows else sum(rows),
-        "patients": patients or None,
-        "training_patients": (patients if trains_on_all else trained) or None,
-    }
+    rows = [site.rows for site in results.sites.values()]
+    return Totals(
+        rows=None if None in rows else _sum_of_shown(rows),
+        patients=patients or None,
+        training_patients=(patients if trains_on_all else trained) or None,
+    )
 
 
 def _sum_of_shown(counts: Iterable[int | None]) -> int:

@@ -1,4 +1,4 @@
-"""Many penalised logistic fits at once, from their losses and gradients alone.
+"""Many penalised regressions at once, from their losses and gradients alone.
 
 Each member minimises loss + l2/2 |w|^2 + l1 |w|_1 by BFGS (Nocedal and Wright, 2006, chapters 6
 and 18). With g the gradient of the smooth part, s a step and y the change in g over it:
@@ -15,6 +15,7 @@ from typing import Self
 import numpy as np
 
 from fedcohort_core.arrays import Array, Arrays, unknown
+from fedcohort_core.study.outcome import Loss
 from fedcohort_strategies.regression import lasso
 from fedcohort_strategies.regression.logistic import floored
 
@@ -57,9 +58,9 @@ class Search:
         """[member]"""
         return np.asarray(self.step.any(axis=1)) if self.round else np.ones(len(self.free), bool)
 
-    def heard(self, answer: Arrays) -> Self:
+    def heard(self, answer: Arrays, loss: Loss) -> Self:
         """After the loss and gradient at `trial`, but with no next step yet."""
-        moved = self._advance(answer) if self.round else self._begin(answer)
+        moved = self._advance(answer) if self.round else self._begin(answer, loss)
         return replace(moved, round=self.round + 1)
 
     def stepped(self, members: Array) -> Self:
@@ -79,41 +80,34 @@ class Search:
         weights[members] += full * (~going & (length < 1e-3))[:, None]
         return replace(self, weights=weights, step=step)
 
-    def _begin(self, answer: Arrays) -> Self:
-        """Inputs are centred, so the gradient at zero also gives that at the classes' shares."""
-        gradient, intercepts = answer["gradient"] * self.free, ~self.slope
-        outputs = int(intercepts.sum())
-        classes = max(outputs, 2)
-        rows = answer["loss"][:, None] / np.log(classes)
-        counts = rows / classes - gradient[:, intercepts]
-        if outputs == 1:
-            counts = np.hstack([rows - counts, counts])
-        shares = (counts + 1 / classes) / (rows + 1)
-        logits = np.log(shares) - (np.log(shares[:, :1]) if outputs == 1 else 0)
+    def _begin(self, answer: Arrays, loss: Loss) -> Self:
+        """Move to the fit of the intercepts alone.
+
+        Inputs are centred, so the slopes have the same gradient there as at zero.
+        """
+        gradient = answer["gradient"] * self.free
+        intercepts = ~self.slope
+        null_fit = loss.null_fit(answer["loss"], gradient[:, intercepts])
         weights = np.zeros(gradient.shape)
-        weights[:, intercepts] = logits[:, -outputs:]
-        gradient[:, intercepts] = (rows * shares - counts)[:, -outputs:]
+        weights[:, intercepts] = null_fit.intercepts
+        gradient[:, intercepts] = null_fit.gradient
         return replace(
             self,
             weights=weights,
             gradient=gradient,
             step=np.zeros(gradient.shape),
-            loss=-(counts * np.log(shares)).sum(axis=1),
+            loss=null_fit.loss,
             radius=np.full(len(gradient), _FIRST_RADIUS),
-            curvature=self._first_curvature(np.maximum(rows, 1), shares[:, -outputs:]),
+            curvature=self._first_curvature(null_fit.curvature),
         )
 
-    def _first_curvature(self, rows: Array, shares: Array) -> Array:
-        outputs = shares.shape[1]
-        mixing = shares[:, :, None] * (np.eye(outputs) - shares[:, None, :])
-        if outputs > 1:
-            # Adding the same to every class's logit changes nothing, which would make it singular.
-            mixing += 1e-3 / outputs
-        curvature = np.kron(mixing * 4 * rows[:, :, None], floored(self.gram, 1e-7)[None])
+    def _first_curvature(self, of_scores: Array) -> Array:
+        """The Hessian if every row had the same curvature. of_scores: as in `NullFit`."""
+        curvature: Array = np.kron(of_scores, floored(self.gram, 1e-7)[None])
         curvature *= self.free[:, :, None] & self.free[:, None, :]
         diagonal = np.arange(len(self.slope))
         curvature[:, diagonal, diagonal] += np.where(self.free, self.l2 * self.slope, 1)
-        return np.asarray(curvature)
+        return curvature
 
     def _advance(self, answer: Arrays) -> Self:
         trial, ridge = self.trial, self.l2 * self.slope

@@ -1,12 +1,13 @@
 """A logistic model as it is published: in the features' own units, with splines as in R's rms."""
 
 import math
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from fedcohort_core.arrays import Array
-from fedcohort_core.saved.saved_model import SavedModel
+from fedcohort_core.protocol.history import History
+from fedcohort_core.results.results import Coefficient, ModelResults, OddsRatio
 from fedcohort_core.study import splines
 from fedcohort_core.study.encoding import Encoding, Scaling
 from fedcohort_core.study.study import Study
@@ -47,45 +48,44 @@ def unit_directions(study: Study, scaling: Scaling, estimated: Array) -> tuple[A
     return rows / np.where(lengths > 0, lengths, 1)[:, None], lengths
 
 
-def describe(
-    study: Study,
-    model: str,
-    weights: Array,
-    scaling: Scaling,
-    *,
-    errors: Array | None = None,
-    collinear: Array | None = None,
-) -> dict[str, Any]:
-    """What the results say of the saved model's equation; nothing of a network.
+class Uncertainty(NamedTuple):
+    """What an exact fit knows of its saved model's coefficients. Each array is [coefficient].
 
-    errors, collinear: [coefficient]. An error is 0 if there is none. With more than two classes,
-    each later class is set against the first, as "class: term".
+    errors: their standard errors, 0 where there is none. collinear: whether each is undetermined.
     """
-    if study.models[model].hidden:
-        return {}
-    encoding, conversion = study.encoding, to_units(study, scaling)
+
+    errors: Array
+    collinear: Array
+
+
+def publish(study: Study, model: str, history: History, results: ModelResults) -> None:
+    """Add the saved model's equation to its results.
+
+    With more than two classes, each later class is set against the first, as "class: term".
+    """
+    encoding = study.encoding
+    scaling = history.scaling_of(model)
+    weights = history.parameters(model)[0]
+    conversion = to_units(study, scaling)
     estimates = conversion @ weights
-    errors = np.zeros(len(estimates)) if errors is None else errors
-    collinear = np.zeros(len(estimates), dtype=bool) if collinear is None else collinear
-    coefficients = {
-        name: {
-            "estimate": float(estimates[at]),
-            "std_error": None if collinear[at] else float(f"{errors[at]:.6g}") or None,
-        }
-        for name, at in positions(study).items()
-        if conversion[at].any()
+    uncertainty = history.find(Uncertainty, model)
+    errors, collinear = uncertainty or (np.zeros(len(weights)), np.zeros(len(weights), bool))
+    results.coefficients = {
+        name: Coefficient(
+            estimate=float(estimates[place]),
+            std_error=None if collinear[place] else float(f"{errors[place]:.6g}") or None,
+        )
+        for name, place in positions(study).items()
+        if conversion[place].any()
     }
-    undetermined = {name for name, at in positions(study).items() if collinear[at]}
-    saved = SavedModel.of(study, model, weights, scaling)
+    undetermined = {name for name, place in positions(study).items() if collinear[place]}
+    publish_odds_ratios(study, results, undetermined, is_exact=uncertainty is not None)
+    saved = study.saved_model(model, weights, scaling)
+    results.knots = knots(study, saved.quantiles)
     is_imputed = ~encoding.is_built & [bool(term.features) for term in encoding.made_of]
-    return {
-        "coefficients": coefficients,
-        **odds_ratios(study, model, coefficients, undetermined),
-        "knots": knots(study, saved.quantiles),
-        "imputed": {
-            encoding.terms[term]: float(saved.mean[term])
-            for term in np.flatnonzero(is_imputed & (saved.factor > 0))
-        },
+    results.imputed = {
+        encoding.terms[term]: float(saved.mean[term])
+        for term in np.flatnonzero(is_imputed & (saved.factor > 0))
     }
 
 
@@ -109,33 +109,36 @@ def knots(study: Study, quantiles: Array) -> dict[str, list[float]]:
     }
 
 
-def odds_ratios(
-    study: Study, model: str, coefficients: dict[str, dict[str, Any]], collinear: set[str]
-) -> dict[str, Any]:
-    """Those that mean something, and for each other term the reason why it has none."""
-    terms, reasons = len(study.encoding.terms), _reasons_for_none(study)
-    ratios, without = {}, {}
+def publish_odds_ratios(
+    study: Study, results: ModelResults, collinear: set[str], *, is_exact: bool
+) -> None:
+    """Add the odds ratios that mean something, and for each other term why it has none."""
+    terms = len(study.encoding.terms)
+    reasons = _reasons_for_none(study)
+    results.odds_ratios = {}
+    results.without_odds_ratio = {}
     for name, position in positions(study).items():
         term = position % (terms + 1)
-        if name not in coefficients or term == terms:
+        if name not in results.coefficients or term == terms:
             continue
-        if study.models[model].strategy != "newton":
-            without[name] = NOT_EXACT
+        estimate = results.coefficients[name].estimate
+        error = results.coefficients[name].std_error
+        if not is_exact:
+            results.without_odds_ratio[name] = NOT_EXACT
         elif name in collinear:
-            without[name] = COLLINEAR
+            results.without_odds_ratio[name] = COLLINEAR
         elif term in reasons:
-            without[name] = reasons[term]
+            results.without_odds_ratio[name] = reasons[term]
+        elif abs(estimate) + Z * (error or 0) > _LARGEST_LOG:
+            results.without_odds_ratio[name] = (
+                "one unit of it is far more than its patients differ by"
+            )
         else:
-            estimate, error = coefficients[name]["estimate"], coefficients[name]["std_error"]
-            if abs(estimate) + Z * (error or 0) > _LARGEST_LOG:
-                without[name] = "one unit of it is far more than its patients differ by"
-                continue
-            ratios[name] = {
-                "mean": math.exp(estimate),
-                "low": math.exp(estimate - Z * error) if error else None,
-                "high": math.exp(estimate + Z * error) if error else None,
-            }
-    return {"odds_ratios": ratios, "without_odds_ratio": without}
+            results.odds_ratios[name] = OddsRatio(
+                mean=math.exp(estimate),
+                low=math.exp(estimate - Z * error) if error else None,
+                high=math.exp(estimate + Z * error) if error else None,
+            )
 
 
 def _reasons_for_none(study: Study) -> dict[int, str]:

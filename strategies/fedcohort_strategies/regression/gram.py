@@ -6,16 +6,31 @@ site, the site sends zeros for it, as if the two were unrelated there. That cost
 rounds at most, and changes nothing in its result.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from fedcohort_core.arrays import Array
+from fedcohort_core.protocol.history import History
 from fedcohort_core.site.site import Site
 from fedcohort_core.site.splits import TEST
 from fedcohort_strategies.prepare import rare_terms
 from fedcohort_strategies.regression import logistic
 
 
-def own_part(site: Site) -> Array:
+class KnownGram(NamedTuple):
+    """The matrix, once some stage of a model's fit has asked for it. It is asked for only once."""
+
+    matrix: Array
+
+
+def known(history: History, model: str) -> Array:
+    """The model's matrix, which is empty if no stage has asked for it yet."""
+    gram = history.find(KnownGram, model)
+    return gram.matrix if gram else np.empty(0)
+
+
+def site_part(site: Site) -> Array:
     """The upper triangle, on replicate 0's training rows."""
     matrix = logistic.hessian(site, np.zeros(len(site.study.encoding.terms) + 1))
     if site.study.sites:

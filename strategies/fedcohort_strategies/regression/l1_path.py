@@ -6,16 +6,19 @@ A term that few patients of some fold hold takes no part in the choice.
 """
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from fedcohort_core.arrays import Array, Arrays, unknown
-from fedcohort_core.protocol.method import Method
-from fedcohort_core.protocol.plan import TUNING_ROUNDS
+from fedcohort_core.protocol.history import History
+from fedcohort_core.protocol.method import Method, Releases
 from fedcohort_core.protocol.request import Request
 from fedcohort_core.site.site import Site
 from fedcohort_core.site.splits import FOLDS
-from fedcohort_core.study.encoding import Scaling
+from fedcohort_strategies.dense import balance
+from fedcohort_strategies.dense.network import linear_network
+from fedcohort_strategies.dense.settings import training_of
 from fedcohort_strategies.dense.steps import TrainingSet
 from fedcohort_strategies.regression import gram, logistic
 from fedcohort_strategies.regression.bfgs import Search
@@ -23,6 +26,7 @@ from fedcohort_strategies.regression.requests import Gradient, Gram
 
 PATH = np.geomspace(1, 1e-3, 16)
 _PATIENCE = 2
+_MOST_ROUNDS = 400
 _TOLERANCE = 1e-4
 
 
@@ -39,28 +43,57 @@ class Path(Search):
     losses: Array = unknown()
 
 
+class ChosenL1(NamedTuple):
+    """The penalty of each replicate of the chunk that is about to be fitted."""
+
+    strengths: Array
+
+
 class L1Path(Method[Path]):
-    def initial(self, whole: Search, scaling: Scaling) -> Path:
-        """whole: the start of the replicates' own fits."""
-        divisible = logistic.parameters_of(self.study, scaling.divisible[self.stage.replicates])
-        replicates, free = len(whole.free), (whole.free & divisible).repeat(FOLDS, axis=0)
-        path = Path(free, whole.slope, np.zeros(len(free)), whole.l2, _TOLERANCE, whole.gram)
-        losses = np.full((replicates, len(PATH)), np.inf)
-        return replace(
-            path, rows=float(scaling.rows[0]), level=np.zeros(replicates, int), losses=losses
+    """Chooses the LASSO's penalty for each replicate of a chunk."""
+
+    kind = "tuning"
+    activity = "Choosing l1 for {model}"
+    fits_model = True
+
+    def releases(self) -> Releases:
+        if self.stage.replicates.start:
+            return {Gradient: _MOST_ROUNDS}
+        return {Gram: 1, Gradient: _MOST_ROUNDS}
+
+    def start(self, history: History) -> Path:
+        model = self.stage.model
+        replicates = self.stage.replicates
+        scaling = history.scaling_of(model)
+        usable = (scaling.factor[replicates] > 0) & scaling.divisible[replicates]
+        free = logistic.parameters_of(self.study, usable).repeat(FOLDS, axis=0)
+        return Path(
+            free=free,
+            slope=linear_network(self.study).slopes,
+            l1=np.zeros(len(free)),
+            l2=training_of(self.study, model).l2 or 0,
+            tolerance=_TOLERANCE,
+            gram=gram.known(history, model),
+            rows=float(scaling.rows[0]),
+            level=np.zeros(len(replicates), int),
+            losses=np.full((len(replicates), len(PATH)), np.inf),
         )
 
     def ask(self, state: Path) -> Request | None:
         if not state.gram.size:
             return Gram(stage=self.stage.name)
-        if state.round == TUNING_ROUNDS or (state.level == len(PATH)).all():
+        if state.round == _MOST_ROUNDS or (state.level == len(PATH)).all():
             return None
         return Gradient(stage=self.stage.name, round=state.round, weights=state.trial)
 
     def tell(self, state: Path, answer: Arrays) -> Path:
         if "gram" in answer:
             return replace(state, gram=gram.from_total(answer["gram"], state.rows))
-        first, moving, state = not state.round, state.moving, state.heard(answer)
+        first, moving, state = (
+            not state.round,
+            state.moving,
+            state.heard(answer, self.study.outcome.loss),
+        )
         if first:
             pull = (state.gradient * state.slope).reshape(len(state.level), FOLDS, -1)
             strongest = np.abs(pull.sum(axis=1)).max(axis=1) / (FOLDS - 1)
@@ -75,18 +108,21 @@ class L1Path(Method[Path]):
 
     def answer(self, request: Request, site: Site) -> Arrays:
         if isinstance(request, Gram):
-            return {"gram": gram.own_part(site)}
+            return {"gram": gram.site_part(site)}
         assert isinstance(request, Gradient)
+        counts = balance.row_counts(
+            site, self.stage.model, training_of(self.study, self.stage.model)
+        )
         members = [
             TrainingSet(r, fold) for r in self.stage.replicates for fold in range(1, FOLDS + 1)
         ]
-        return logistic.derivatives(site, site.counts(self.stage.model), members, request.weights)
+        return logistic.derivatives(site, counts, members, request.weights)
 
-    def chosen(self, state: Path) -> Array:
-        """[replicate]"""
+    def conclude(self, state: Path, history: History) -> None:
         best: Array = state.losses.argmin(axis=1)
         shares: Array = PATH[best]
-        return state.strongest * shares
+        history.put(ChosenL1(state.strongest * shares), self.stage.model)
+        history.put(gram.KnownGram(state.gram), self.stage.model)
 
     def _onward(self, state: Path, starting: Array, moving: Array | bool = False) -> Path:
         """Step the folds that are moving, and those of replicates that start a level."""

@@ -1,4 +1,4 @@
-"""Logistic regression's derivatives at a site, in double precision."""
+"""A regression's derivatives at a site, in double precision."""
 
 import math
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from fedcohort_core.arrays import Array, Arrays
 from fedcohort_core.site.site import Site
 from fedcohort_core.site.splits import TEST
 from fedcohort_core.study.study import Study
-from fedcohort_strategies.dense.network import normaliser, risk
+from fedcohort_strategies.dense.network import linear_network
 from fedcohort_strategies.dense.steps import TrainingSet
 
 
@@ -43,7 +43,7 @@ class _Sums:
     ) -> None:
         self._site, self._counts = site, counts
         self._replicates, self.without = np.array(members).T
-        (self.layer,) = site.study.logistic_network.layers(weights)
+        (self.layer,) = linear_network(site.study).layers(weights)
         self.gradient = np.zeros(self.layer.shape)
         self.loss, self.holdout = np.zeros((2, len(members)))
 
@@ -76,13 +76,14 @@ class _Sums:
     def _residual(self, logits: Array, members: slice, rows: slice) -> Array:
         """logits: [member, output, row]. Adds to the losses and to the intercepts' gradient."""
         replicates, truth = self._replicates[members], self._site.truth[rows].T
-        counts, whole = self._counts[replicates, rows], normaliser(logits, axis=1)
-        loss = (whole[:, 0] - (logits * truth).sum(axis=1)) * counts
+        counts = self._counts[replicates, rows]
+        loss, gradient = self._site.study.outcome.loss.with_gradient(logits, truth)
+        loss = loss * counts
         if self.without.any():
             held = self._site.roles[replicates, rows] == self.without[members, None]
             self.holdout[members] += (loss * held).sum(axis=1)
             loss, counts = loss * ~held, counts * ~held
-        residual: Array = (np.exp(logits - whole) - truth) * counts[:, None]
+        residual: Array = gradient * counts[:, None]
         self.loss[members] += loss.sum(axis=1)
         self.gradient[members, :, -1] += residual.sum(axis=-1)
         return residual
@@ -107,16 +108,7 @@ def hessian(site: Site, weights: Array) -> Array:
     total, training = np.zeros((len(weights), len(weights))), site.roles[0] != TEST
     for rows in site.slabs(len(weights)) if site.shared_terms is not None else [slice(None)]:
         inputs = np.pad(site.inputs(0, rows)[training[rows]], ((0, 0), (0, 1)), constant_values=1)
-        risks = risk(inputs @ layer.T)
-        if len(layer) == 1:
-            inputs *= np.sqrt(risks * (1 - risks))
-            total += inputs.T @ inputs
-        else:
-            spread = (risks[:, :, None] * inputs[:, None]).reshape(len(inputs), len(weights))
-            total -= spread.T @ spread
-            for start in range(0, len(weights), layer.shape[1]):
-                own = slice(start, start + layer.shape[1])
-                total[own, own] += spread[:, own].T @ inputs
+        site.study.outcome.loss.add_hessian(total, inputs, inputs @ layer.T)
     return total
 
 
@@ -128,7 +120,8 @@ def patient_gradient_products(site: Site, weights: Array) -> Array:
     for part in site.slabs(len(weights)) if site.shared_terms is not None else [slice(None)]:
         rows = training[part]
         inputs = np.pad(site.inputs(0, rows), ((0, 0), (0, 1)), constant_values=1)
-        residuals = risk(inputs @ layer.T) - site.truth[rows]
+        scores = (inputs @ layer.T).T[None]
+        residuals = site.study.outcome.loss.with_gradient(scores, site.truth[rows].T)[1][0].T
         by_row = (residuals[:, :, None] * inputs[:, None]).reshape(len(rows), len(weights))
         np.add.at(gradients, site.rows.patient[rows], by_row)
     return np.asarray(gradients.T @ gradients)

@@ -8,23 +8,28 @@ If some patient has several rows, the covariance is the sandwich of Liang and Ze
 inverse(H) M inverse(H), where M sums the products of each patient's gradient.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal, Protocol, cast
 
 import numpy as np
 
 from fedcohort_core.arrays import Array, Arrays, unknown
-from fedcohort_core.protocol import stages
-from fedcohort_core.protocol.method import Run, Trainer
+from fedcohort_core.protocol.history import History
+from fedcohort_core.protocol.method import Method, Releases, as_usual
 from fedcohort_core.protocol.request import Request
+from fedcohort_core.results.results import ModelResults, Results
+from fedcohort_core.results.wording import listed
 from fedcohort_core.site.site import Site
-from fedcohort_core.site.splits import TEST
-from fedcohort_core.study.encoding import Scaling
-from fedcohort_strategies.dense.settings import Logistic
+from fedcohort_core.site.splits import FOLDS, TEST
+from fedcohort_core.study.study import Study
+from fedcohort_strategies.dense import balance
 from fedcohort_strategies.dense.steps import TrainingSet
+from fedcohort_strategies.dense.trainer import Trainer
 from fedcohort_strategies.regression import coefficients, gram, inference, information, logistic
 from fedcohort_strategies.regression.bfgs import Search
-from fedcohort_strategies.regression.l1_path import L1Path
+from fedcohort_strategies.regression.coefficients import Uncertainty
+from fedcohort_strategies.regression.l1_path import ChosenL1, L1Path
 from fedcohort_strategies.regression.requests import (
     Diagonal,
     Gradient,
@@ -34,6 +39,8 @@ from fedcohort_strategies.regression.requests import (
 )
 
 _TOLERANCE = 2e-8
+# The most numbers of curvature that the coordinator holds for one chunk of replicates.
+CURVATURE_VALUES = 2**24
 
 # The steps after the fit. The last two are taken only if the loss is flat in some direction.
 HESSIAN, PATIENT_GRADIENTS, VARIANCES, SECOND_HESSIAN, FLAT_SHARES, DONE = range(6)
@@ -66,31 +73,79 @@ class Fit(Search):
         return bool(self.l2 or self.l1.any())
 
 
-class Newton(Trainer[Fit]):
-    def initial(self, scaling: Scaling, first: Fit | None = None) -> Fit:
-        assert isinstance(self.model, Logistic)
-        free = logistic.parameters_of(self.study, scaling.factor[self.stage.replicates] > 0)
-        slope = self.network.slopes
-        l1 = np.full(len(free), 0.0 if self.model.l1 == "auto" else self.model.l1)
-        start, ratios = first.gram if first else np.empty(0), self.ratios(scaling)
-        rows = float(scaling.rows[0])
-        return Fit(free, slope, l1, self.model.l2, _TOLERANCE, start, rows=rows, ratios=ratios)
+class Penalised(Protocol):
+    """The key that a model needs, beyond those of `Training`, to be fitted by `Newton`."""
 
-    def fit(self, run: Run, scaling: Scaling, first: Fit | None) -> Fit:
-        state = self.initial(scaling, first)
-        if stages.tunes_l1(self.study, self.stage.model):
-            tuner = L1Path(self.study, replace(self.stage, kind="tuning"))
-            path = run(tuner, tuner.initial(state, scaling))
-            state = replace(state, l1=tuner.chosen(path), gram=path.gram)
-        return run(self, state)
+    l1: float | Literal["auto"]
+
+
+class Newton(Trainer[Fit]):
+    """Fits each replicate exactly, and then finds the saved model's standard errors."""
+
+    heavy_modules = []
+
+    def __init__(self, study: Study, model: str, replicates: range | None = None) -> None:
+        super().__init__(study, model, replicates)
+        self._l1 = cast("Penalised", self.model).l1
+        self._l2 = self.model.l2 or 0
+
+    @property
+    def leaves_folds_out(self) -> bool:
+        return self._l1 == "auto"
+
+    @property
+    def chunk_size(self) -> int:
+        fits_a_replicate = FOLDS if self.leaves_folds_out else 1
+        return CURVATURE_VALUES // (self.network.size**2 * fits_a_replicate)
+
+    def with_helpers(self) -> Iterator[Method[Any]]:
+        if self.leaves_folds_out:
+            yield L1Path(self.study, self.stage.model, self.stage.replicates)
+        yield self
+
+    def releases(self) -> Releases:
+        gradients: dict[type[Request], int] = {Gradient: self._most_gradients}
+        if self.stage.replicates.start:
+            return gradients
+        first = {} if self.leaves_folds_out else as_usual(Gram)
+        errors = as_usual(Hessian, Diagonal)
+        if self.study.id:
+            errors |= as_usual(PatientGradients)
+        return first | gradients | errors
+
+    @property
+    def _most_gradients(self) -> int:
+        """The other three rounds are for the first matrix and the standard errors."""
+        return self.most_rounds - 3
+
+    def start(self, history: History) -> Fit:
+        model = self.stage.model
+        scaling = history.scaling_of(model)
+        free = logistic.parameters_of(self.study, scaling.factor[self.stage.replicates] > 0)
+        if self._l1 == "auto":
+            l1 = history.get(ChosenL1, model).strengths
+        else:
+            l1 = np.full(len(free), self._l1)
+        return Fit(
+            free=free,
+            slope=self.network.slopes,
+            l1=l1,
+            l2=self._l2,
+            tolerance=_TOLERANCE,
+            gram=gram.known(history, model),
+            rows=float(scaling.rows[0]),
+            ratios=self.ratios(scaling),
+        )
+
+    def conclude(self, state: Fit, history: History) -> None:
+        super().conclude(state, history)
+        history.put(gram.KnownGram(state.gram), self.stage.model)
 
     def ask(self, state: Fit) -> Request | None:
         stage = self.stage.name
         if not state.gram.size:
             return Gram(stage=stage)
-        if state.round < stages.most_rounds(self.study, self.stage.model) - 3 and (
-            self.model.rounds or state.moving.any()
-        ):
+        if state.round < self._most_gradients and (self.model.rounds or state.moving.any()):
             return Gradient(stage=stage, round=state.round, weights=state.trial)
         # Only the federation's saved model has standard errors.
         if self.stage.replicates.start or not self.study.sites or state.task == DONE:
@@ -123,7 +178,7 @@ class Newton(Trainer[Fit]):
         if "gram" in answer:
             return replace(state, gram=gram.from_total(answer["gram"], state.rows))
         if "gradient" in answer:
-            return state.heard(answer).stepped(state.moving)
+            return state.heard(answer, self.study.outcome.loss).stepped(state.moving)
         nothing, onward = np.empty(0), replace(state, task=state.task + 1)
         if state.task == HESSIAN:
             return _with_hessian(state, answer)
@@ -149,7 +204,7 @@ class Newton(Trainer[Fit]):
 
     def answer(self, request: Request, site: Site) -> Arrays:
         if isinstance(request, Gram):
-            return {"gram": gram.own_part(site)}
+            return {"gram": gram.site_part(site)}
         if isinstance(request, Hessian | PatientGradients):
             return self._matrix(request, site)
         if isinstance(request, Diagonal):
@@ -161,16 +216,16 @@ class Newton(Trainer[Fit]):
             return {"diagonal": information.diagonal(site, request, directions)}
         assert isinstance(request, Gradient)
         members = [TrainingSet(replicate) for replicate in self.stage.replicates]
-        return logistic.derivatives(site, site.counts(self.stage.model), members, request.weights)
+        counts = balance.row_counts(site, self.stage.model, self.model)
+        return logistic.derivatives(site, counts, members, request.weights)
 
     def _matrix(self, request: Hessian | PatientGradients, site: Site) -> Arrays:
         """The penalty is in both, so that independent rows would give either the same errors."""
-        assert isinstance(self.model, Logistic)
         estimated, is_hessian = request.estimated, isinstance(request, Hessian)
         summed = logistic.hessian if is_hessian else logistic.patient_gradient_products
         matrix = summed(site, request.weights) * np.outer(estimated, estimated)
         if site.place == 0:
-            matrix += np.diag(self.model.l2 * self.network.slopes)
+            matrix += np.diag(self._l2 * self.network.slopes)
             matrix += inference.anchor(self.study, estimated)
         rotated, training = information.rotated(site, request.stage, matrix), site.roles[0] != TEST
         patients = site.rows.count_patients(training)
@@ -193,23 +248,31 @@ class Newton(Trainer[Fit]):
                 self.study, self.stage.model, state.flat_shares, collinear=state.is_collinear
             )
 
-    def describe(self, state: Fit, weights: Array, scaling: Scaling) -> dict[str, Any]:
-        errors, kind = None, None
+    def describe(self, state: Fit, history: History, results: ModelResults) -> None:
+        results.l1 = float(f"{state.l1[0]:.6g}")
+        results.standard_errors = None
+        errors = np.zeros(self.network.size)
         # Resampled or weighted rows give estimates that vary more than any Hessian here tells.
         if self.model.balance == "none":
-            estimated = self._estimated(state, weights)
+            estimated = self._estimated(state, self.weights(state)[0])
+            scaling = history.scaling_of(self.stage.model)
             _, lengths = coefficients.unit_directions(self.study, scaling, estimated)
             errors = np.sqrt(state.variances) * lengths
-            kind = "clustered" if state.is_clustered else "model"
-        described = coefficients.describe(
-            self.study,
-            self.stage.model,
-            weights,
-            scaling,
-            errors=errors,
-            collinear=inference.is_undetermined(state.flat_shares, len(weights)),
+            results.standard_errors = "clustered" if state.is_clustered else "model"
+        collinear = inference.is_undetermined(state.flat_shares, self.network.size)
+        history.put(Uncertainty(errors, collinear), self.stage.model)
+
+    def in_words(self, results: Results) -> str:
+        penalties = []
+        if self._l1:
+            how = " chosen by five-fold cross-validation" if self._l1 == "auto" else ""
+            penalties.append(f"an L1 penalty of {results.models[self.stage.model].l1:.3g}{how}")
+        if self._l2:
+            penalties.append(f"an L2 penalty of {self._l2:g}")
+        return (
+            f" with {listed(penalties) or 'no penalty'}, fitted from summed gradients by a "
+            "quasi-Newton method, which gives the pooled solution."
         )
-        return {"l1": float(f"{state.l1[0]:.6g}"), "standard_errors": kind} | described
 
     def _estimated(self, state: Fit, weights: Array) -> Array:
         """[parameter]: false where the saved model's weight is fixed at zero."""

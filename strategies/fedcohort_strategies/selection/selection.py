@@ -11,17 +11,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fedcohort_core.arrays import Array, Arrays, unknown
-from fedcohort_core.protocol.method import Method
+from fedcohort_core.protocol.history import History
+from fedcohort_core.protocol.method import Method, Releases, as_usual
 from fedcohort_core.protocol.request import Request
+from fedcohort_core.results.results import Results
 from fedcohort_core.site.site import Site
 from fedcohort_core.site.splits import FOLDS, TEST, generator
-from fedcohort_core.study.encoding import Scaling
-from fedcohort_strategies.regression.requests import Selected, Vote
-from fedcohort_strategies.selection import bee_colony, particle_swarm
-from fedcohort_strategies.selection.screening import FullFit
-from fedcohort_strategies.selection.subsets import Discriminant, Quadratic
+from fedcohort_strategies.dense.settings import training_of
+from fedcohort_strategies.selection.requests import Selected, Vote
+from fedcohort_strategies.selection.screening import SEARCHES, Screened
+from fedcohort_strategies.selection.subsets import Discriminant
 
-SEARCHES = {"bee_colony": bee_colony.search, "particle_swarm": particle_swarm.search}
 _MOST_ROWS = 2_000
 
 
@@ -35,18 +35,22 @@ class Ballot:
 
 
 class Selection(Method[Ballot]):
-    def initial(self, factor: Array) -> Ballot:
-        return Ballot((factor > 0) @ self.study.encoding.uses.T)
+    """Settles each replicate's features, by screening or by a vote, and tells the sites."""
 
-    def searched(self, fit: FullFit, replicates: range, scaling: Scaling) -> Array:
-        """[replicate, feature]: the best subset that the search finds about each fit."""
-        study, model, chosen = self.study, self.stage.model, []
-        for member, replicate in enumerate(replicates):
-            about = fit.weights[member], fit.curvature[member], float(fit.loss[member])
-            objective = Quadratic(study, *about, scaling.classes[replicate])
-            draw = generator(b"", study.validation.seed, "selection", model, replicate)
-            chosen.append(SEARCHES[study.models[model].select](objective, draw))
-        return np.array(chosen)
+    kind = "selection"
+    activity = "Selecting features for {model}"
+    fits_model = True
+
+    def releases(self) -> Releases:
+        if training_of(self.study, self.stage.model).screens:
+            return as_usual(Selected)
+        return as_usual(Vote, Selected)
+
+    def start(self, history: History) -> Ballot:
+        """The features are already chosen, unless the sites are to vote on them."""
+        available = (history.scaling.factor > 0) @ self.study.encoding.uses.T
+        screened = history.find(Screened, self.stage.model)
+        return Ballot(available, screened.chosen & available) if screened else Ballot(available)
 
     def terms(self, state: Ballot) -> Array:
         """[replicate, term]: those whose features were all chosen."""
@@ -67,8 +71,10 @@ class Selection(Method[Ballot]):
     def answer(self, request: Request, site: Site) -> Arrays:
         model, uses = self.stage.model, self.study.encoding.uses
         if isinstance(request, Selected):
-            site.select(model, request.terms)
+            site.memory[f"selected.{model}"] = {"terms": request.terms}
+            site.forget("learner")
             return {}
+        search = SEARCHES[training_of(self.study, model).select]
         votes, voters = np.zeros((len(site.roles), len(uses))), np.zeros(len(site.roles))
         for replicate, role in enumerate(site.roles):
             draw = generator(site.secret, self.study.validation.seed, "selection", model, replicate)
@@ -79,7 +85,17 @@ class Selection(Method[Ballot]):
                 inputs, classes = site.inputs(replicate, rows), site.scaling.classes[replicate]
                 objective = Discriminant(inputs, outcome, role[rows], uses, classes)
                 voters[replicate] = len(training)
-                votes[replicate] = SEARCHES[self.study.models[model].select](objective, draw) * len(
-                    training
-                )
+                votes[replicate] = search(objective, draw) * len(training)
         return {"votes": votes, "voters": voters}
+
+    def conclude(self, state: Ballot, history: History) -> None:
+        factor = history.scaling.factor * self.terms(state)
+        history.model_scalings[self.stage.model] = replace(history.scaling, factor=factor)
+
+    def publish(self, state: Ballot, history: History, results: Results) -> None:
+        features = list(self.study.features)
+        model = results.model(self.stage.model)
+        model.selected = [features[index] for index in np.flatnonzero(state.chosen[0])]
+        model.search = training_of(self.study, self.stage.model).search
+        shares = state.chosen[self.study.tested].mean(axis=0).round(3).tolist()
+        model.selection_frequency = dict(zip(features, shares, strict=True))

@@ -13,7 +13,7 @@ import numpy as np
 
 from fedcohort_core.arrays import Array
 from fedcohort_core.study.study import Study
-from fedcohort_strategies.dense.network import normaliser
+from fedcohort_strategies.outcomes.classes.loss import normaliser
 from fedcohort_strategies.regression.logistic import parameters_of
 
 _RIDGE = 16.0

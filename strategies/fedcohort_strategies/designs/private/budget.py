@@ -18,9 +18,8 @@ from opacus.accountants import PRVAccountant
 from opacus.accountants.analysis.gdp import delta_eps_mu, eps_from_mu
 from scipy.optimize import brentq
 
-from fedcohort_core.protocol import stages
-from fedcohort_core.protocol.stages import Stage
 from fedcohort_core.study.study import Study
+from fedcohort_strategies.designs.private.rules import count_rounds, models_of
 
 _CENSUS, _TABLE, _CENTRING = 0.03, 0.03, 0.12
 _CENSUS_APART = 0.04
@@ -35,25 +34,25 @@ class Spend(NamedTuple):
     steps: int
 
 
-def multiplier(study: Study, stage: Stage, times: int) -> float:
-    """Noise over sensitivity, for each of a stage's `times` releases on all of its patients."""
+def multiplier(study: Study, kind: str, times: int) -> float:
+    """Noise over sensitivity, for each of the `times` releases of a stage of that kind."""
     assert study.privacy
-    if stage.kind == "private_census" and _samples(study):
+    if kind == "private_census" and _samples(study):
         return 1 / _mu(
             *(_CENSUS_APART * part for part in (study.privacy.epsilon, study.privacy.delta))
         )
-    return math.sqrt(times / _share(study, stage.kind)) / _mu(*_joint(study))
+    return math.sqrt(times / _share(study, kind)) / _mu(*_joint(study))
 
 
 def local_steps(study: Study, patients: float) -> dict[str, Spend]:
     """Each model that takes noisy steps at the site, given the site's noisy training size."""
-    local = {name: model for name, model in study.models.items() if model.strategy == "fedavg"}
+    local = {name: model for name, model in models_of(study).items() if model.strategy == "fedavg"}
     mu2, guesses = _mu(*_joint(study)) ** 2 * _share(study, "training"), {}
     for name, model in local.items():
         # Few distinct rates, so that sites of like size share one calibration.
         batches = max(patients / model.batch_size, 1) if model.batch_size else 1
         epoch = min(round(2 ** (round(4 * math.log2(batches)) / 4)), _MOST_STEPS)
-        steps = stages.most_rounds(study, name) * model.local_epochs * epoch
+        steps = count_rounds(model) * model.local_epochs * epoch
         central = 1 / math.sqrt(math.log1p(mu2 * epoch**2 / steps))
         guesses[name] = Spend(central if epoch > 1 else math.sqrt(steps / mu2), 1 / epoch, steps)
     if all(spend.rate == 1 for spend in guesses.values()):
@@ -73,14 +72,14 @@ def spent(study: Study, patients: float) -> tuple[float, list[Spend]]:
         _epsilon(tuple(history), epsilon, delta) if any(s.rate < 1 for s in history) else tested
     )
     if _samples(study):
-        history.insert(
-            0, Spend(multiplier(study, stages.of_study(study, "private_census"), 1), 1, 1)
-        )
+        history.insert(0, Spend(multiplier(study, "private_census", 1), 1, 1))
     return max(tested, trained) + study.privacy.epsilon - epsilon, history
 
 
 def _samples(study: Study) -> bool:
-    return any(model.strategy == "fedavg" and model.batch_size for model in study.models.values())
+    return any(
+        model.strategy == "fedavg" and model.batch_size for model in models_of(study).values()
+    )
 
 
 def _joint(study: Study) -> tuple[float, float]:
@@ -103,7 +102,7 @@ def _share(study: Study, kind: str) -> float:
 
 def _others(study: Study) -> tuple[Spend, ...]:
     """All of a training patient's releases but local steps, as one Gaussian release."""
-    local = sum(model.strategy == "fedavg" for model in study.models.values())
+    local = sum(model.strategy == "fedavg" for model in models_of(study).values())
     share = 1 - local * _share(study, "training")
     return (Spend(1 / (_mu(*_joint(study)) * math.sqrt(share)), 1, 1),) if share > 1e-9 else ()
 

@@ -5,21 +5,36 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fedcohort_core.arrays import Array, Arrays, unknown
+from fedcohort_core.disclosure import blur
+from fedcohort_core.protocol.history import History
 from fedcohort_core.protocol.method import Method
 from fedcohort_core.protocol.request import Request
+from fedcohort_core.results.results import (
+    PrivacyResults,
+    Results,
+    SiteCounts,
+    Spent,
+    Totals,
+    TrainingPatients,
+    counts_by_name,
+    whole,
+)
 from fedcohort_core.site.site import Site
 from fedcohort_core.site.splits import TEST
 from fedcohort_core.study.dictionary import Number
 from fedcohort_core.study.encoding import Scaling
 from fedcohort_core.study.study import Study
 from fedcohort_strategies.designs.private import declared
+from fedcohort_strategies.designs.private.noise import MOST_NOISE, noise_in, shown
 from fedcohort_strategies.designs.private.requests import (
     NUMBER_BINS,
     NoisyCounts,
     NoisyTable,
     Sizes,
 )
-from fedcohort_strategies.prepare.table_one import values_of, variables
+from fedcohort_strategies.prepare import table_results
+from fedcohort_strategies.prepare.table_one import values_of
+from fedcohort_strategies.prepare.table_results import ShownColumns, variables
 
 
 @dataclass(frozen=True)
@@ -41,6 +56,15 @@ def site_sizes(patients: Array) -> Array:
 
 
 class PrivateCensus(Method[NoisySizes]):
+    """Counts each site's patients with noise, and tells the sites those sizes."""
+
+    kind = "private_census"
+    activity = "Counting patients"
+    requests = NoisyCounts, Sizes
+
+    def start(self, history: History) -> NoisySizes:
+        return NoisySizes()
+
     def ask(self, state: NoisySizes) -> Request | None:
         stage = self.stage.name
         return (NoisyCounts(stage=stage), Sizes(stage=stage, patients=state.patients), None)[
@@ -59,6 +83,39 @@ class PrivateCensus(Method[NoisySizes]):
         counts = [np.bincount(cell, rows.shares, 2 * classes) for cell in cells]
         return {"patients": np.reshape(counts, (-1, 2, classes))}
 
+    def conclude(self, state: NoisySizes, history: History) -> None:
+        history.put(state)
+        history.scaling = scaling(self.study, state.patients)
+
+    def publish(self, state: NoisySizes, history: History, results: Results) -> None:
+        # Imported here because Opacus takes three seconds.
+        from fedcohort_strategies.designs.private import budget
+
+        study = self.study
+        assert study.privacy
+        noise = noise_in(history, self.stage)
+        patients = state.patients[:, 0]
+        training = patients[:, 0]
+        sizes = shown(patients.sum(axis=(1, 2)), noise * patients[0].size ** 0.5)
+        by_class = shown(training.sum(axis=0), noise * len(training) ** 0.5)
+        everyone = whole(float(shown(patients.sum(), noise * patients.size**0.5)))
+        trained = whole(float(shown(training.sum(), noise * training.size**0.5)))
+        results.sites = {
+            site: SiteCounts(rows=whole(size), patients=whole(size), excluded=None)
+            for site, size in zip(history.sites, sizes, strict=True)
+        }
+        trained_on = counts_by_name(study.outcome.groups, by_class)
+        results.training_patients = TrainingPatients(saved=trained_on, split=trained_on)
+        results.totals = Totals(rows=None, patients=everyone, training_patients=trained)
+        spent = {}
+        for site, size in zip(history.sites, site_sizes(state.patients), strict=True):
+            epsilon, spends = budget.spent(study, float(size))
+            entries = [spend._asdict() for spend in spends]
+            spent[site] = Spent(epsilon=epsilon, delta=study.privacy.delta, history=entries)
+        results.privacy = PrivacyResults(
+            noise=study.privacy.noise, patients=everyone, sites=spent, tradeoff=None
+        )
+
 
 @dataclass(frozen=True)
 class NoisyCells:
@@ -70,6 +127,15 @@ class NoisyCells:
 
 
 class PrivateTable(Method[NoisyCells]):
+    """Counts each site's patients in the cells of Table 1, with noise."""
+
+    kind = "private_table"
+    activity = "Describing the patients"
+    requests = (NoisyTable,)
+
+    def start(self, history: History) -> NoisyCells:
+        return NoisyCells()
+
     def ask(self, state: NoisyCells) -> Request | None:
         return None if state.levels.size else NoisyTable(stage=self.stage.name)
 
@@ -94,3 +160,36 @@ class PrivateTable(Method[NoisyCells]):
                 band = np.linspace(low, high, NUMBER_BINS + 1)[1:-1].searchsorted(values[seen])
                 found["bins"][at] = np.bincount(band, shares[seen], NUMBER_BINS)
         return found
+
+    def publish(self, state: NoisyCells, history: History, results: Results) -> None:
+        """There are no tests, and quartiles are interpolated within bands of the declared range."""
+        noise = noise_in(history, self.stage)
+        sites = len(history.sites)
+        by_column = np.array([noise * sites**0.5, *[noise] * sites])
+        levels, missing, bins = map(_with_total, (state.levels, state.missing, state.bins))
+        ranges = [
+            feature.range for feature in self.study.features.values() if isinstance(feature, Number)
+        ]
+        quartiles = np.full((*bins.shape[:2], 3), np.nan)
+        for column, number in np.ndindex(*bins.shape[:2]):
+            quartiles[column, number] = _quartiles(
+                bins[column, number], ranges[number], float(by_column[column])
+            )
+        figures = ShownColumns(
+            shown(levels, by_column[:, None]), shown(missing, by_column[:, None]), quartiles
+        )
+        results.table_one = table_results.assemble(self.study, history.sites, figures)
+
+
+def _with_total(by_site: Array) -> Array:
+    return np.concatenate([by_site.sum(axis=0, keepdims=True), by_site])
+
+
+def _quartiles(counts: Array, ends: list[float], noise: float) -> Array:
+    """A number's quartiles from its noisy histogram; NaN if the noise swamps that."""
+    if noise * len(counts) ** 0.5 > MOST_NOISE * counts.sum():
+        return np.full(3, np.nan)
+    shares: Array = np.append(0, counts.cumsum() / counts.sum())
+    below: Array = np.maximum.accumulate(shares)
+    edges = np.linspace(ends[0], ends[1], len(below))
+    return blur(np.interp([0.25, 0.5, 0.75], below, edges), 3)

@@ -11,12 +11,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fedcohort_core.arrays import Array, Arrays
+from fedcohort_core.arrays import Array, Arrays, pack, unpack
+from fedcohort_core.protocol.history import History
 from fedcohort_core.protocol.method import Method
 from fedcohort_core.protocol.request import Request
 from fedcohort_core.site.site import Site
 from fedcohort_core.site.splits import TEST
 from fedcohort_core.study.encoding import Scaling, standardise
+from fedcohort_strategies.designs.private.noise import noise_in
 from fedcohort_strategies.designs.private.requests import NoisyMoments, Settle
 from fedcohort_strategies.designs.private.training.trainer import site_shares, total_noise
 
@@ -34,6 +36,16 @@ class Centres(Scaling):
 
 
 class Centring(Method[Centres]):
+    """Moves the declared centres and scales towards the patients', and tells the sites."""
+
+    kind = "private_centring"
+    activity = "Standardising features"
+    requests = NoisyMoments, Settle
+
+    def start(self, history: History) -> Centres:
+        declared = unpack(Centres, pack(history.scaling))
+        return replace(declared, noise=noise_in(history, self.stage))
+
     def ask(self, state: Centres) -> Request | None:
         given = {"stage": self.stage.name, "mean": state.mean, "factor": state.factor}
         if state.round < NoisyMoments.times:
@@ -72,6 +84,9 @@ class Centring(Method[Centres]):
                 weight = site.rows.shares[rows] * (role != TEST) / np.maximum(length, self._length)
                 sums[:, replicate] += weight @ inputs, weight @ np.abs(inputs) * request.round
         return {"sums": sums[0], "distances": sums[1]}
+
+    def conclude(self, state: Centres, history: History) -> None:
+        history.scaling = state
 
     @property
     def _length(self) -> float:

@@ -5,16 +5,22 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fedcohort_core.arrays import Array, Arrays, unknown
-from fedcohort_core.protocol import stages
-from fedcohort_core.protocol.method import Method
+from fedcohort_core.disclosure import blur
+from fedcohort_core.protocol.history import History
+from fedcohort_core.protocol.method import Method, Releases
 from fedcohort_core.protocol.request import Request
+from fedcohort_core.results.results import Results, StewardResults
 from fedcohort_core.site.site import Site
 from fedcohort_core.site.splits import TEST
-from fedcohort_core.study.encoding import Scaling
-from fedcohort_strategies.dense.network import log_odds
+from fedcohort_core.study.validation import Split, Validation
+from fedcohort_strategies.designs.private.census import NoisySizes
+from fedcohort_strategies.designs.private.noise import noise_in
 from fedcohort_strategies.designs.private.requests import RISK_BINS, NoisyHistogram, SharedHistogram
-from fedcohort_strategies.outcomes.classes import scores
-from fedcohort_strategies.outcomes.classes.requests import Score
+from fedcohort_strategies.outcomes import arms
+from fedcohort_strategies.outcomes.arms import Score
+from fedcohort_strategies.outcomes.classes import metrics, publishing, scores
+from fedcohort_strategies.outcomes.classes.loss import log_odds
+from fedcohort_strategies.outcomes.classes.metrics import METRICS
 
 
 @dataclass(frozen=True)
@@ -32,8 +38,25 @@ class Bands:
 
 
 class PrivateEvaluate(Method[Bands]):
-    def initial(self, weights: Array, scaling: Scaling, signal: float) -> Bands:
-        """signal: test patients in the rarest class, over the noise on one count of the total."""
+    """Tests the federated arm of a private model, on all test rows and at each site."""
+
+    kind = "private_evaluation"
+    activity = "Testing {model}"
+
+    def releases(self) -> Releases:
+        return {Score: arms.count_score_requests(self.study, self.stage), self._histogram: 1}
+
+    @property
+    def _histogram(self) -> type[SharedHistogram]:
+        return SharedHistogram if self.study.shares_noise else NoisyHistogram
+
+    def start(self, history: History) -> Bands:
+        """The more that the rarest class's test patients rise above the noise, the more bands."""
+        scaling = history.scaling
+        weights = history.parameters(self.stage.model)
+        noisy_parts = 1 if self.study.shares_noise else len(history.sites)
+        noise = noise_in(history, self.stage) * noisy_parts**0.5
+        signal = float(history.get(NoisySizes).patients[:, 0, 1].sum(axis=0).min() / noise)
         bands = 2 * int(np.clip(np.sqrt(max(signal, 0)) / 2 + 0.5, 2, RISK_BINS // 2))
         share = np.arange(1, bands) / bands
         shares = scaling.prevalence[:, -self.study.outcome.outputs :]
@@ -46,11 +69,11 @@ class PrivateEvaluate(Method[Bands]):
         return Bands(weights, thresholds, np.sort(edges))
 
     def ask(self, state: Bands) -> Request | None:
-        stage, chunks = self.stage.name, stages.scored(self.study, self.stage)
-        if state.round < len(chunks):
-            return Score(stage=stage, round=state.round, weights=state.weights[chunks[state.round]])
-        kind = SharedHistogram if self.study.shares_noise else NoisyHistogram
-        return None if state.patients.size else kind(stage=stage, edges=state.edges)
+        if state.round < arms.count_score_requests(self.study, self.stage):
+            return arms.score_request(self.study, self.stage, state.round, state.weights)
+        if state.patients.size:
+            return None
+        return self._histogram(stage=self.stage.name, edges=state.edges)
 
     def tell(self, state: Bands, answer: Arrays) -> Bands:
         if not answer:
@@ -60,7 +83,7 @@ class PrivateEvaluate(Method[Bands]):
 
     def answer(self, request: Request, site: Site) -> Arrays:
         if isinstance(request, Score):
-            scores.score(site, self.stage, request.round, request.weights)
+            arms.score(site, self.stage, request.round, request.weights)
             return {}
         assert isinstance(request, SharedHistogram)
         counts = np.zeros(request.reply_shape(self.study, self.stage)["patients"])
@@ -71,3 +94,34 @@ class PrivateEvaluate(Method[Bands]):
             band = request.edges[replicate, output].searchsorted(np.nan_to_num(problem.scores))
             np.add.at(counts[replicate, output], (problem.truth.astype(int), band), shares)
         return {"patients": counts}
+
+    def publish(self, state: Bands, history: History, results: Results) -> None:
+        # Imported here because `check` has no use for SciPy's distributions.
+        from fedcohort_strategies.designs.private import noisy_results
+
+        results.thresholds = publishing.thresholds(self.study, blur(state.thresholds[0], 4))
+        model = results.model(self.stage.model)
+        noise = noise_in(history, self.stage)
+        model.metrics = {"federated": noisy_results.arm(self.study, history.sites, state, noise)}
+        model.curves = {"federated": {}}
+        model.heterogeneity = {}
+        model.subgroups = {}
+        model.learning = None
+
+    def keep_at_site(self, site: Site, results: StewardResults) -> None:
+        scores.keep_arm_at_site(site, self.stage, results)
+        if "local" in self.study.validation.compare:
+            local = metrics.estimates(METRICS, self._alone_without_noise(site))
+            results.models[self.stage.model]["metrics"]["local"] = local
+
+    def _alone_without_noise(self, site: Site) -> Array:
+        """The summary of the local arm, on the same split. It is never sent, so needs no noise."""
+        same_split = Validation(
+            split=Split(column="given", test=[1]), threshold=self.study.validation.threshold
+        )
+        study = self.study.without_privacy().model_copy(update={"validation": same_split})
+        alone = Site(study, site.rows, site.secret, roles=site.roles)
+        stage = replace(self.stage, replicates=study.tested, arm="local")
+        arms.score(alone, stage, 0, np.empty(0))
+        alone.scaling = alone.alone.scaling
+        return scores.TestRows(alone, stage).summary()

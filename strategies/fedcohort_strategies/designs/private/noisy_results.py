@@ -1,22 +1,21 @@
 """Results from noisy counts. This is all post-processing, so withholding reveals nothing more."""
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from scipy.stats import truncnorm
 
 from fedcohort_core.arrays import Array, Arrays
-from fedcohort_core.disclosure import blur
-from fedcohort_core.study.dictionary import Number
+from fedcohort_core.results.results import Estimates, Scopes
 from fedcohort_core.study.study import Study
-from fedcohort_server.results import whole
-from fedcohort_strategies.dense.network import log_odds
-from fedcohort_strategies.designs.private.census import NoisyCells
-from fedcohort_strategies.designs.private.evaluate import Bands
+from fedcohort_strategies.designs.private.noise import DEVIATIONS, MOST_NOISE
 from fedcohort_strategies.outcomes.classes import metrics
+from fedcohort_strategies.outcomes.classes.loss import log_odds
 from fedcohort_strategies.outcomes.classes.metrics import METRICS, Z
-from fedcohort_strategies.prepare.table_one import variables
-from fedcohort_strategies.prepare.table_results import level_names
+
+if TYPE_CHECKING:
+    from fedcohort_strategies.designs.private.evaluate import Bands
+
 
 FROM_COUNTS = (
     "auroc",
@@ -28,8 +27,6 @@ FROM_COUNTS = (
     "f1",
     "net_benefit",
 )
-# Swamped: a metric with this much noise, or a count within so many deviations of zero.
-MOST_NOISE, DEVIATIONS = 0.1, 2
 _LEAST_SHARE_WITHIN = 0.75
 _DRAWS = 400
 _ONE_DEVIATION = 0.1587, 0.8413
@@ -48,23 +45,19 @@ class _Swamping(NamedTuple):
 _AT_A_SITE, _ON_ALL_ROWS = _Swamping(MOST_NOISE, DEVIATIONS), _Swamping(0.25, 1)
 
 
-def shown(counts: Array, noise: float) -> Array:
-    return np.where(counts > DEVIATIONS * noise, np.rint(counts), np.nan)
-
-
-def arm(study: Study, sites: list[str], found: Bands, noise: float) -> dict[str, Any]:
-    """noise: on each count of one site, or of the total if it is shared."""
+def arm(study: Study, sites: list[str], found: Bands, noise: float) -> Scopes:
+    """The federated arm's metrics. noise: on one site's count, or on the total if shared."""
     total_noise = noise * len(found.patients) ** 0.5
     total = _summary(study, found, found.patients.sum(axis=0), total_noise, _ON_ALL_ROWS)
     own, within = np.full((len(sites), *total.shape), np.nan), np.full(total.shape, np.nan)
     if len(found.patients) == len(sites):
         own = np.array([_summary(study, found, own, noise, _AT_A_SITE) for own in found.patients])
         within = _within(own, np.maximum(found.patients.sum(axis=(1, 2, 3, 4)), 0))
-    return {
-        "all": _estimates(total),
-        "within": _estimates(within),
-        "sites": {site: _estimates(one) for site, one in zip(sites, own, strict=True)},
-    }
+    return Scopes(
+        all=_estimates(total),
+        within=_estimates(within),
+        sites={site: _estimates(one) for site, one in zip(sites, own, strict=True)},
+    )
 
 
 def _within(own: Array, sizes: Array) -> Array:
@@ -79,7 +72,7 @@ def _within(own: Array, sizes: Array) -> Array:
     return np.vstack([weighted[:, 0].sum(axis=0), np.linalg.norm(weighted[:, 1:], axis=0)])
 
 
-def _estimates(summary: Array) -> metrics.Estimates:
+def _estimates(summary: Array) -> Estimates:
     """Noise can carry a share past 1, and cutting it off there would claim a perfect result.
 
     So a share is the mean of the true one given the noisy one, if any from 0 to 1 was as likely
@@ -91,7 +84,8 @@ def _estimates(summary: Array) -> metrics.Estimates:
     for (name, estimate), value, error in zip(estimates.items(), values, errors, strict=True):
         if estimate and METRICS[name].scale == "share":
             low, high = np.clip([value - Z * error, value + Z * error], 0, 1).round(7).tolist()
-            estimate |= {"low": min(estimate["low"], low), "high": max(estimate["high"], high)}
+            estimate.low = min(estimate.low, low)
+            estimate.high = max(estimate.high, high)
     return estimates
 
 
@@ -141,53 +135,15 @@ def _tallies(counts: Array, lows: Array, thresholds: Array) -> Arrays:
     negatives, positives = counts[..., 0, :], counts[..., 1, :]
     rows, flagged = negatives + positives, lows >= log_odds(thresholds)[..., None]
     hits, alarms = (positives * flagged).sum(axis=-1), (negatives * flagged).sum(axis=-1)
-    odds = thresholds / (1 - thresholds)
     found, seen = (np.cumsum(part[..., ::-1], axis=-1)[..., ::-1] for part in (positives, rows))
     precision = np.clip((found - positives / 4) / np.maximum(seen - rows / 4, 1), 0, 1)
     return {
         "rows": rows.sum(axis=-1),
         "positives": positives.sum(axis=-1),
         "correct": np.where(lows >= 0, positives, negatives).sum(axis=-1),
-        "hits": hits,
-        "false_alarms": alarms,
-        "benefit": hits - alarms * odds,
-        "benefit_squares": (hits + alarms * odds**2) / metrics.MAX_LOGIT**2,
+        **metrics.threshold_tallies(hits, alarms, thresholds),
         "pairs": positives.sum(axis=-1) * negatives.sum(axis=-1),
         "ordered_pairs": (positives * (negatives.cumsum(axis=-1) - negatives / 2)).sum(axis=-1),
         "tied_pairs": (positives * negatives).sum(axis=-1),
         "precision_sum": (precision * positives).sum(axis=-1),
     }
-
-
-def table(study: Study, sites: list[str], found: NoisyCells, noise: float) -> dict[str, Any]:
-    """Table 1 with no tests, and with quartiles interpolated within bands of the declared range."""
-    names, features = [*study.features, study.outcome.column], list(study.features.values())
-    noises, rows = [noise * len(sites) ** 0.5, *[noise] * len(sites)], {}
-    levels, missing, bins = (
-        np.concatenate([cells.sum(axis=0, keepdims=True), cells])
-        for cells in (found.levels, found.missing, found.bins)
-    )
-    for index, at in variables(study):
-        own: list[dict[str, Any]] = [{} for _ in noises]
-        for place, (cell, sd) in enumerate(zip(own, noises, strict=True)):
-            if isinstance(at, slice):
-                counts = map(whole, shown(levels[place, at], sd))
-                cell["levels"] = dict(zip(level_names(study, index), counts, strict=True))
-            elif isinstance(feature := features[index], Number):
-                cell["quartiles"] = _quartiles(bins[place, at], feature.range, sd)
-            if index < len(features):
-                cell["missing"] = whole(float(shown(missing[place, index], sd)))
-        rows[names[index]] = {
-            "all": own[0],
-            "sites": dict(zip(sites, own[1:], strict=True)),
-            "test": {},
-        }
-    return rows
-
-
-def _quartiles(counts: Array, ends: list[float], noise: float) -> list[float] | None:
-    if noise * len(counts) ** 0.5 > MOST_NOISE * counts.sum():
-        return None
-    below = np.maximum.accumulate(np.append(0, counts.cumsum() / counts.sum()))
-    edges = np.linspace(ends[0], ends[1], len(below))
-    return list(blur(np.interp([0.25, 0.5, 0.75], below, edges), 3).tolist())

@@ -9,6 +9,7 @@ from fedcohort_core.arrays import Shapes
 from fedcohort_core.protocol.request import Request
 from fedcohort_core.protocol.stages import Stage
 from fedcohort_core.study.study import Study
+from fedcohort_strategies.dense.settings import network_of
 from fedcohort_strategies.prepare.requests.description import table_shape
 
 NUMBER_BINS = 12
@@ -102,7 +103,7 @@ class _Training(Weighted):
 
     @classmethod
     def reply_shape(cls, study: Study, stage: Stage) -> Shapes:
-        return {"change": (len(stage.replicates), study.network(stage.model).size)}
+        return {"change": (len(stage.replicates), network_of(study, stage.model).size)}
 
 
 class NoisyGradient(_Training):

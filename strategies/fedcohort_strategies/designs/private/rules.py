@@ -1,25 +1,15 @@
-"""The [privacy] table, and the settings that have no private form."""
+"""What a private study assumes of its models, and the settings that have no private form."""
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
-from pydantic import Field
-
-from fedcohort_core.settings import Settings
+from fedcohort_strategies.dense.settings import Training, training_of
+from fedcohort_strategies.models.dense import PRIVATE_STRATEGIES
 
 if TYPE_CHECKING:
     from fedcohort_core.study.study import Study
 
-PRIVATE_ONLY = "private_gd", "private_fedavg"
 MAX_SAMPLED_EPSILON = 20
-
-
-class Privacy(Settings):
-    epsilon: float = Field(ge=0.01, le=100, description="For all that leaves each site.")
-    delta: float = Field(1e-5, ge=1e-10, le=0.01, description="The chance that the bound fails.")
-    noise: Literal["own", "shared"] = Field(
-        "own", description="Each site's own, or its part of one curator's."
-    )
 
 
 def with_default_strategy(model: Any) -> Any:
@@ -28,6 +18,16 @@ def with_default_strategy(model: Any) -> Any:
         return model
     local_steps = model.keys() & {"batch_size", "local_epochs", "optimizer"}
     return {**model, "strategy": "fedavg" if local_steps else "private_gd"}
+
+
+def models_of(study: Study) -> dict[str, Training]:
+    """A private study's models by name. All are made of dense layers."""
+    return {name: training_of(study, name) for name in study.models}
+
+
+def count_rounds(model: Training) -> int:
+    """The rounds that a private model runs. They are fixed beforehand, since each costs privacy."""
+    return model.rounds or (60 if model.strategy == "private_gd" else 20)
 
 
 def objections(study: Study) -> Iterator[str]:
@@ -44,8 +44,8 @@ def objections(study: Study) -> Iterator[str]:
         yield "max_missing: leave sparse features out of the study instead"
     if validation.leave_one_site_out or validation.subgroups:
         yield "leave_one_site_out and subgroups: remove them, or try them in a simulation without"
-    for name, model in study.models.items():
-        if model.strategy not in (*PRIVATE_ONLY, "fedavg"):
+    for name, model in models_of(study).items():
+        if model.strategy not in (*PRIVATE_STRATEGIES, "fedavg"):
             yield f'strategy "{model.strategy}" of "{name}": remove the strategy'
         if model.balance != "none":
             yield f'balance of "{name}", by which one patient counts as many: remove it'

@@ -13,19 +13,18 @@ from fedcohort_core.protocol.request import Request
 from fedcohort_core.protocol.stages import Stage
 from fedcohort_core.site.splits import HOLDOUT, TEST
 from fedcohort_core.study.dictionary import Category
-from fedcohort_strategies.dense.network import targets
 from fedcohort_strategies.designs.vertical.parts import fit_name
 from fedcohort_strategies.designs.vertical.party import Party
 from fedcohort_strategies.designs.vertical.requests import Overlap
 from fedcohort_strategies.designs.vertical.training import holder, schedule
 from fedcohort_strategies.outcomes.classes import by_site, gain, metrics, risk_bins
+from fedcohort_strategies.outcomes.classes.loss import targets
 from fedcohort_strategies.outcomes.classes.metrics import BY_CLASS, GAINS, METRICS, Family, Metric
 from fedcohort_strategies.outcomes.classes.problems import (
-    UNUSUAL,
     Splits,
     location,
     one_vs_rest,
-    sound_families,
+    sound_at_one_site,
 )
 
 
@@ -118,7 +117,7 @@ class Tested:
 
     @cached_property
     def tallies(self) -> Arrays:
-        return self.splits.all_tallies()
+        return self.splits.all_tallies
 
     @cached_property
     def _seen(self) -> Array:
@@ -141,14 +140,15 @@ class Tested:
         )
 
     def outgoing(self) -> Array:
-        summary = by_site.published(METRICS, self.summary(METRICS, self.tallies))
+        summary = by_site.published(
+            METRICS, self.splits.summary(self.party.study, self.rows_a_patient)
+        )
         return np.where(metrics.of_families(METRICS, self._sound(self.splits)), summary, np.nan)
 
     def _sound(self, splits: Splits) -> Array:
         """[family]: whether its counts of predictions rest on enough patients."""
         cells = splits.count_cells(commonest=int(np.bincount(self.outcome[self._seen]).argmax()))
-        occupied, tested = np.asarray(cells[UNUSUAL] > 0), splits.tallies["positives"] > 0
-        return sound_families(cells >= self.party.min_cell, occupied, tested)
+        return sound_at_one_site(cells, self.party.min_cell, splits.tallies["positives"] > 0)
 
     @cached_property
     def confusion(self) -> Array:

@@ -5,7 +5,6 @@ import numpy as np
 from fedcohort_core import arrays
 from fedcohort_core.arrays import Array, under
 from fedcohort_core.protocol.refusals import Refusal, RefusedError
-from fedcohort_strategies.dense.network import risk
 from fedcohort_strategies.designs.vertical import alignment
 from fedcohort_strategies.designs.vertical.conversation import Line, Part
 from fedcohort_strategies.designs.vertical.encryption.products import PublicKey, SecretKey
@@ -15,6 +14,7 @@ from fedcohort_strategies.designs.vertical.training import components, holder
 from fedcohort_strategies.designs.vertical.training.layer import HolderLayer, PartnerLayer
 from fedcohort_strategies.designs.vertical.training.partner import Partner
 from fedcohort_strategies.designs.vertical.training.schedule import runs
+from fedcohort_strategies.outcomes.classes.loss import risk
 
 
 def as_holder(party: Party, share: Share, line: Line) -> Part[Array]:

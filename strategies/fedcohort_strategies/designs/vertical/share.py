@@ -26,10 +26,11 @@ class Share:
         cards.write(card, self.study, self.tensors, private=True, name=self.name, party=self.party)
 
     @classmethod
-    def load(cls, folder: Path) -> Self:
+    def load(cls, folder: Path, read_study: cards.StudyReader) -> Self:
+        """Read a party's models/NAME folder."""
         if not (folder / CARD).is_file():
             raise InputError(f"{folder} is not a party's share of a model: it has no {CARD}.")
-        with cards.reading(folder / CARD) as (facts, study, tensors):
+        with cards.reading(folder / CARD, read_study) as (facts, study, tensors):
             if not isinstance(study, VerticalStudy) or {"pair", "weights.share"} - tensors.keys():
                 raise ValueError(f"{cards.WEIGHTS} does not fit {CARD}")
             return cls(study, facts["name"], study.party(facts["party"]), tensors)

@@ -13,7 +13,9 @@ from fedcohort_core.errors import InputError
 from fedcohort_core.settings import Settings
 from fedcohort_core.study.dictionary import Feature, Preprocessing
 from fedcohort_core.study.study import Study
+from fedcohort_strategies.designs.horizontal.design import HorizontalDesign
 from fedcohort_strategies.designs.vertical import weights
+from fedcohort_strategies.outcomes.classes.outcome import Classes
 
 # Two members for each replicate, times the widest layer, must fit the slots of a ciphertext.
 MAX_REPEATS, MAX_WIDTH, MOST_USUAL_EPOCHS = 100, 20, 40
@@ -76,6 +78,9 @@ class Vertical(Settings):
 class VerticalStudy(Study):
     """A study with [parties]. The party with the outcome is the holder; the other, the partner."""
 
+    outcome_kinds = {"classes": Classes}
+    model_families = {"vertical": Vertical}
+
     id: str = Field(min_length=1, description="The column by which the parties find a patient.")
     visit: str | None = Field(None, description="A column that must match too, at both parties.")
     features: dict[str, Feature] = Field({}, description="The columns of both parties.")
@@ -97,16 +102,8 @@ class VerticalStudy(Study):
         return next(name for name in self.parties if name != self.holder)
 
     @property
-    def tested(self) -> range:
-        return range(1) if self.validation.split else range(1, 1 + self.validation.repeats)
-
-    @property
     def columns(self) -> list[str]:
         return [*super().columns, *self.scans, *filter(None, [self.visit])]
-
-    @property
-    def noised(self) -> bool:
-        return False
 
     def require_extra(self) -> None:
         absent = [name for name in _EXTRA if not find_spec(name)]
@@ -121,20 +118,10 @@ class VerticalStudy(Study):
                 "as in: pip install '.[vertical]'"
             )
 
-    def require_weights(self, party: str) -> None:
+    def require_weights(self, site: str) -> None:
         pretrained = any(model.encoder != "untrained" for model in self.models.values())
-        if self.scans and pretrained and self.party(party) == self.partner and not self.predicts:
+        if self.scans and pretrained and self.party(site) == self.partner and not self.predicts:
             weights.path()
-
-    @property
-    def heavy_modules(self) -> list[str]:
-        self.require_extra()
-        encoder = ["fedcohort_strategies.designs.vertical.training.encoder"] * bool(self.scans)
-        return ["fedcohort_strategies.designs.vertical.assessment", *encoder]
-
-    @property
-    def exposures(self) -> list[str]:
-        return []
 
     @property
     def trains_encoder(self) -> bool:
@@ -160,15 +147,10 @@ class VerticalStudy(Study):
         features = {n: f for n, f in self.features.items() if n in self.parties[party]}
         shared: dict[str, Any] = {key: getattr(self, key) for key in Study.model_fields}
         shared |= {"features": features, "privacy": None}
-        return Study.model_construct(**shared)
+        return HorizontalDesign.model_construct(**shared)
 
-    def predicting(self, model: str) -> VerticalStudy:
+    def predicting(self, model: str) -> Self:
         return self.from_table(self.model_dump(exclude_unset=True) | {"predicts": model}, self.name)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _private_strategies(cls, table: Any) -> Any:
-        return table
 
     @model_validator(mode="before")
     @classmethod
@@ -182,18 +164,8 @@ class VerticalStudy(Study):
         rest = {name: feature for name, feature in features.items() if name not in scans}
         return {"scans": scans, **table, "features": rest}
 
-    @model_validator(mode="after")
-    def _private_or_not(self) -> Self:
-        return self
-
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        self._check_names()
-        if problem := next(self._problems(), None):
-            raise ValueError(problem)
-        return self
-
-    def _problems(self) -> Iterator[str]:
+    def objections(self) -> Iterator[str]:
+        yield from super().objections()
         split, validation = self.validation.split, self.validation
         both = {self.id, self.visit, split and split.column}
         held = Counter(name for own in self.parties.values() for name in own if name not in both)
@@ -227,6 +199,6 @@ class VerticalStudy(Study):
             "subgroups or leave_one_site_out": validation.subgroups
             or validation.leave_one_site_out,
             "[cohort]": self.cohort,
-            "shared noise": self.shares_noise,
+            "shared noise": self.privacy and self.privacy.noise == "shared",
         }
         yield from (f"a vertical study cannot have {what}." for what, has in refused.items() if has)

@@ -12,25 +12,33 @@ out, so it gets no gradient and stays so. The coordinator sees each site's hidde
 import math
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from fedcohort_core.arrays import Array, Arrays
+from fedcohort_core.arrays import Array, Arrays, Shapes
 from fedcohort_core.disclosure import resting_on
 from fedcohort_core.errors import InputError
-from fedcohort_core.protocol import stages
-from fedcohort_core.protocol.method import Trainer
+from fedcohort_core.protocol.history import History
+from fedcohort_core.protocol.method import Releases
 from fedcohort_core.protocol.request import Request
+from fedcohort_core.results.results import ModelResults
 from fedcohort_core.site.site import Site
 from fedcohort_core.site.splits import generator
 from fedcohort_core.study.encoding import Scaling
+from fedcohort_core.study.study import Study
 from fedcohort_strategies.dense.network import Network
 from fedcohort_strategies.dense.steps import GradientCorrection, Steps, TrainingSet, usual_steps
-from fedcohort_strategies.regression.requests import HiddenLayer, OutputLayer
+from fedcohort_strategies.dense.trainer import Trainer
+from fedcohort_strategies.models.mlp.requests import HiddenLayer, OutputLayer
+
+if TYPE_CHECKING:
+    from fedcohort_strategies.models.mlp.model import Mlp
+
 
 _PRIOR_BIAS = 0.1
 _LOCAL_STEPS = 100
+_USUAL_PASSES = 3
 
 
 @dataclass(frozen=True)
@@ -51,17 +59,42 @@ class Matched:
 
 
 class FedMa(Trainer[Matched]):
-    def initial(self, scaling: Scaling, first: Matched | None = None) -> Matched:
-        replicates, hidden = len(self.stage.replicates), self.model.hidden
+    """Trains a perceptron by matching the sites' neurons, one layer an exchange."""
+
+    keys = frozenset({"local_epochs", "batch_size", "optimizer", "learning_rate", "matching"})
+    exposure = "FedMA"
+
+    def __init__(self, study: Study, model: str, replicates: range | None = None) -> None:
+        super().__init__(study, model, replicates)
+        self._hidden = cast("Mlp", self.model).hidden
+
+    @property
+    def most_rounds(self) -> int:
+        """The model's `rounds` are passes, each of which takes one exchange for each layer."""
+        return (self.model.rounds or _USUAL_PASSES) * len(self.network.shapes)
+
+    def releases(self) -> Releases:
+        return {HiddenLayer: self.most_rounds, OutputLayer: self.most_rounds}
+
+    def reply_shape(self, request: type[Request]) -> Shapes:
+        replicates = len(self.stage.replicates)
+        if request is OutputLayer:
+            return {"output": (replicates, *self.network.shapes[-1])}
+        layers = zip(self._hidden, self.network.shapes, strict=False)
+        return {"neurons": (replicates, max(width * inputs for width, (_, inputs) in layers))}
+
+    def start(self, history: History) -> Matched:
+        scaling = history.scaling_of(self.stage.model)
+        replicates, hidden = len(self.stage.replicates), self._hidden
         weights = np.zeros((replicates, self.network.size), np.float32)
         maps = np.full((self.study.sites or 1, replicates, len(hidden), max(hidden)), -1, np.int32)
         used = scaling.factor[self.stage.replicates] > 0
         return Matched(0, weights, weights, maps, self.ratios(scaling), used)
 
     def ask(self, state: Matched) -> Request | None:
-        if state.round == stages.most_rounds(self.study, self.stage.model):
+        if state.round == self.most_rounds:
             return None
-        kind = HiddenLayer if self._depth(state.round) < len(self.model.hidden) else OutputLayer
+        kind = HiddenLayer if self._depth(state.round) < len(self._hidden) else OutputLayer
         return kind(
             stage=self.stage.name, round=state.round, weights=state.building, maps=state.maps
         )
@@ -72,7 +105,7 @@ class FedMa(Trainer[Matched]):
         if "output" in answer:
             layer[:] = answer["output"]
             return replace(state, round=state.round + 1, weights=building, building=building)
-        width, (cap, inputs) = self.model.hidden[depth], layer.shape[1:]
+        width, (cap, inputs) = self._hidden[depth], layer.shape[1:]
         sent = answer["neurons"][..., : width * inputs].reshape(len(maps), -1, width, inputs)
         layer[:], maps[:, :, depth] = 0, -1
         for at, replicate in enumerate(self.stage.replicates):
@@ -94,7 +127,7 @@ class FedMa(Trainer[Matched]):
             own = self._cut(request.weights, maps) if request.round else self._fresh(site)
         frozen = sum(neurons * inputs for neurons, inputs in self.network.shapes[:depth])
         members = list(map(TrainingSet, self.stage.replicates))
-        own = site.learner(self.stage.model).train(
+        own = self.learner(site).train(
             own, members, request.round, self._steps(site), GradientCorrection(frozen=frozen)
         )
         self.refuse_divergence(own)
@@ -102,20 +135,18 @@ class FedMa(Trainer[Matched]):
         if isinstance(request, OutputLayer):
             return {"output": layer * self._class_shares(site)[..., None]}
         site.memory[f"{self.stage.name}.{request.round}"] = {"weights": own}
-        neurons = np.zeros(request.reply_shape(self.study, self.stage)["neurons"])
-        sent = layer[:, : self.model.hidden[depth]].reshape(len(layer), -1)
+        neurons = np.zeros(self.reply_shape(HiddenLayer)["neurons"])
+        sent = layer[:, : self._hidden[depth]].reshape(len(layer), -1)
         neurons[:, : sent.shape[1]] = sent
-        return resting_on(self.own_classes(site).sum(axis=1, keepdims=True), neurons=neurons)
+        return resting_on(self.site_classes(site).sum(axis=1, keepdims=True), neurons=neurons)
 
     def current(self, state: Matched) -> Array:
         return self.corrected(state.weights, state.ratios)
 
-    def describe(self, state: Matched, weights: Array, scaling: Scaling) -> dict[str, Any]:
-        return {
-            "kept_round": state.round // len(self.network.shapes),
-            "local_epochs": self._epochs(scaling),
-            "widths": (state.maps[:, 0].max(axis=(0, 2)) + 1).tolist(),
-        }
+    def describe(self, state: Matched, history: History, results: ModelResults) -> None:
+        results.kept_round = state.round // len(self.network.shapes)
+        results.local_epochs = self._epochs(history.scaling)
+        results.widths = (state.maps[:, 0].max(axis=(0, 2)) + 1).tolist()
 
     def _depth(self, round: int) -> int:
         return round % len(self.network.shapes)
@@ -143,7 +174,7 @@ class FedMa(Trainer[Matched]):
     def _fresh(self, site: Site) -> Array:
         """Each site's own random start."""
         widths = self.network.widths
-        small = Network((widths[0], *self.model.hidden, widths[-1]))
+        small = Network((widths[0], *self._hidden, widths[-1]))
         labels = site.secret, self.study.validation.seed, "start", self.stage.model
         starts = np.stack([small.initial(generator(*labels, r)) for r in self.stage.replicates])
         own = np.zeros((len(starts), self.network.size), np.float32)
@@ -158,7 +189,7 @@ class FedMa(Trainer[Matched]):
             # A site too small to have been matched takes the first neurons.
             matched = [
                 line[:width] if line[0] >= 0 else np.arange(width)
-                for line, width in zip(places, self.model.hidden, strict=True)
+                for line, width in zip(places, self._hidden, strict=True)
             ]
             kept = [np.arange(widths[0]), *matched, np.arange(widths[-1])]
             layers = zip(self.network.layers(mine), self.network.layers(theirs), strict=True)
@@ -169,7 +200,7 @@ class FedMa(Trainer[Matched]):
 
     def _rewired(self, own: Array, shared: Array, maps: Array, depth: int) -> Array:
         """With the matched layers below `depth`, and that layer's inputs moved to their places."""
-        own, width = own.copy(), self.model.hidden[depth - 1]
+        own, width = own.copy(), self._hidden[depth - 1]
         layers = self.network.layers(own)
         for layer, matched in zip(layers[:depth], self.network.layers(shared), strict=False):
             layer[:] = matched
@@ -180,7 +211,7 @@ class FedMa(Trainer[Matched]):
 
     def _class_shares(self, site: Site) -> Array:
         """[replicate, output]. A single logit is the difference of two, so it takes their mean."""
-        own, total = self.own_classes(site), site.scaling.classes[self.stage.replicates]
+        own, total = self.site_classes(site), site.scaling.classes[self.stage.replicates]
         by_size = (own.sum(axis=1) / site.scaling.rows[self.stage.replicates])[:, None]
         shares = np.where(total > 0, own / np.maximum(total, 1), by_size)
         if self.network.widths[-1] == 1:

@@ -8,7 +8,7 @@ whether risks are too high or too low on the whole (Van Calster et al., 2019). A
 import numpy as np
 
 from fedcohort_core.arrays import Array, Arrays
-from fedcohort_strategies.dense.network import log_odds, risk
+from fedcohort_strategies.outcomes.classes.loss import log_odds, risk
 
 _TOLERANCE = 1e-4
 _MAX_STEP = 3.0

@@ -14,15 +14,20 @@ import numpy as np
 
 from fedcohort_core.arrays import Array, Arrays, prefixed, under, unknown
 from fedcohort_core.disclosure import BLEND_SITES, resting_on
-from fedcohort_core.protocol import stages
-from fedcohort_core.protocol.method import Method
+from fedcohort_core.protocol.history import History
+from fedcohort_core.protocol.method import Method, Releases, as_usual
 from fedcohort_core.protocol.request import Request
+from fedcohort_core.results.results import Results, StewardResults
 from fedcohort_core.site.blinding import Blinding, inner_product
 from fedcohort_core.site.site import Site
+from fedcohort_core.study.study import Study
+from fedcohort_strategies.outcomes import arms
+from fedcohort_strategies.outcomes.arms import Score
 from fedcohort_strategies.outcomes.classes import (
     by_site,
     calibration,
     metrics,
+    publishing,
     requests,
     risk_bins,
     scores,
@@ -80,30 +85,40 @@ class Assessment:
 
 
 class Evaluate(Method[Assessment]):
-    def initial(self, coverage: Coverage, thresholds: Array, weights: Array | None) -> Assessment:
-        tested = coverage.present[-self.study.outcome.outputs :]
-        state = Assessment(coverage.min_cell, coverage.covered, tested, thresholds)
-        return state if weights is None else replace(state, weights=weights)
+    """Tests one arm of a model: on all test rows, within sites, and at each site."""
 
-    def initial_for_subgroup(self, coverage: Coverage, whole: Assessment) -> Assessment:
-        """whole: the federated arm's final state. A partition shows a count in all or none."""
-        state, group = self.initial(coverage, whole.thresholds, None), self.stage.part
-        if not coverage.shown_subgroups[group]:
-            return replace(state, step=DONE)
-        partition = self.study.subgroups[group].partition
-        fellows = (partitions(self.study) == partition) & coverage.shown_subgroups
-        remainder = coverage.has_remainder & (np.arange(len(coverage.has_remainder)) == partition)
-        families = whole.group_families[np.concatenate([fellows, remainder])].all(axis=0)
-        if coverage.ranking_only[group]:
-            families = np.arange(len(Family)) == Family.RANKING
-        return replace(state, step=TALLY, families=families)
+    kind = "evaluation"
+    activity = "Testing {model} ({arm})"
+
+    def releases(self) -> Releases:
+        return {
+            Score: arms.count_score_requests(self.study, self.stage),
+            **as_usual(requests.SoundCounts, requests.Cells),
+            **as_usual(requests.Tally, requests.Pairs, requests.Calibrate),
+            **as_usual(requests.RiskRanges, requests.RiskBins),
+            **as_usual(requests.Within, requests.SiteResults),
+        }
+
+    def start(self, history: History) -> Assessment:
+        coverage = history.get(Coverage)
+        tested = coverage.present[-self.study.outcome.outputs :]
+        thresholds = scores.shared_thresholds(self.study, history.scaling)
+        return Assessment(
+            coverage.min_cell, coverage.covered, tested, thresholds, self._weights_to_send(history)
+        )
+
+    def _weights_to_send(self, history: History) -> Array:
+        """They are empty for an arm whose weights the sites have, or make themselves."""
+        if self.stage.arm == "federated" and self.stage.subgroup is None:
+            return history.parameters(self.stage.model)
+        if self.stage.arm == "pooled" and history.pooled:
+            return np.asarray(history.pooled(self.stage.model))
+        return np.empty(0)
 
     def ask(self, state: Assessment) -> Request | None:
         stage, step = self.stage.name, state.step
         if step == SCORE:
-            chunk = (stages.scored(self.study, self.stage) or [range(0)])[state.round]
-            weights = state.weights[chunk.start : chunk.stop]
-            return requests.Score(stage=stage, round=state.round, weights=weights)
+            return arms.score_request(self.study, self.stage, state.round, state.weights)
         if step == SOUND:
             return requests.SoundCounts(stage=stage)
         if step == CELLS:
@@ -124,7 +139,7 @@ class Evaluate(Method[Assessment]):
         )
 
     def _ask_sites(self, state: Assessment) -> Request | None:
-        if state.step == DONE or self.stage.kind == "subgroup":
+        if state.step == DONE or self.stage.subgroup is not None:
             return None
         if state.step == SITES:
             allowed = metrics.of_families(METRICS, state.site_families)
@@ -139,7 +154,7 @@ class Evaluate(Method[Assessment]):
     def tell(self, state: Assessment, answer: Arrays) -> Assessment:
         step, onward = state.step, replace(state, step=state.step + 1, round=0)
         if step == SCORE:
-            if state.round + 1 < len(stages.scored(self.study, self.stage)):
+            if state.round + 1 < arms.count_score_requests(self.study, self.stage):
                 return replace(state, round=state.round + 1)
             return replace(onward, weights=np.empty(0))
         if step == SOUND:
@@ -158,7 +173,7 @@ class Evaluate(Method[Assessment]):
             onward = replace(onward, pairs=pairs / len(self.stage.replicates))
             if not state.families[Family.SCORES]:
                 return self._summarised(onward, np.zeros((len(state.line), 7)))
-            return replace(onward, step=CALIBRATE) if self.stage.kind == "subgroup" else onward
+            return replace(onward, step=CALIBRATE) if self.stage.subgroup is not None else onward
         if step == RANGES:
             return replace(onward, cuts=risk_bins.cuts(state.grid, answer["halves"] > 0))
         if step == BINS:
@@ -185,8 +200,8 @@ class Evaluate(Method[Assessment]):
         return replace(state, step=WITHIN, round=0, overall=overall)
 
     def answer(self, request: Request, site: Site) -> Arrays:
-        if isinstance(request, requests.Score):
-            scores.score(site, self.stage, request.round, request.weights)
+        if isinstance(request, Score):
+            arms.score(site, self.stage, request.round, request.weights)
             return {}
         rows, blinding = TestRows.of(site, self.stage), site.blinding(*request.exchange)
         if isinstance(request, requests.Within | requests.SiteResults):
@@ -205,6 +220,31 @@ class Evaluate(Method[Assessment]):
             patients = risk_bins.count_halves(rows.splits.joined, request.grid) * rows.in_totals
             return {"halves": blinding.at_least(patients, request.min_cell)}
         return {name: sums * rows.in_totals for name, sums in _plain_sums(request, rows).items()}
+
+    def conclude(self, state: Assessment, history: History) -> None:
+        if self.stage.arm == "federated":
+            history.put(state, self.stage.model)
+
+    def publish(self, state: Assessment, history: History, results: Results) -> None:
+        # Imported here because `check` has no use for SciPy.
+        from fedcohort_strategies.outcomes.classes import heterogeneity
+
+        arm = self.stage.arm
+        model = results.model(self.stage.model)
+        scopes = publishing.by_site(METRICS, state.within, state.sites, history.sites)
+        scopes.all = metrics.estimates(METRICS, state.overall)
+        model.metrics[arm] = scopes
+        model.curves[arm] = publishing.curves(self.study, state.cuts, state.bins)
+        model.heterogeneity[arm] = heterogeneity.across_sites(state.sites)
+        if arm == "federated":
+            results.thresholds = publishing.thresholds(self.study, state.thresholds)
+            prevalence = None if history.saved else history.scaling.prevalence[0]
+            model.cautions += publishing.cautions(scopes, prevalence)
+            model.subgroups = {}
+            model.learning = None
+
+    def keep_at_site(self, site: Site, results: StewardResults) -> None:
+        scores.keep_arm_at_site(site, self.stage, results)
 
     def _count_cells(self, site: Site, rows: TestRows) -> Array:
         """In the shape that `Cells` describes."""
@@ -228,6 +268,46 @@ class Evaluate(Method[Assessment]):
         ordered = blinding.factors(positives.reshape(outputs, -1), twice_below.reshape(outputs, -1))
         every = blinding.factors(positives.sum(axis=-1), negatives.sum(axis=-1))
         return ordered | prefixed("all", every)
+
+
+class EvaluateSubgroup(Evaluate):
+    """Tests the federated arm in one subgroup, on all sites' rows together."""
+
+    kind = "subgroup"
+    activity = "Testing {model} in subgroups"
+
+    def __init__(self, study: Study, model: str, subgroup: int) -> None:
+        super().__init__(study, model, study.tested)
+        self.stage = replace(self.stage, subgroup=subgroup)
+        self._subgroup = subgroup
+
+    def releases(self) -> Releases:
+        return as_usual(requests.Tally, requests.Pairs, requests.Calibrate)
+
+    def start(self, history: History) -> Assessment:
+        """A count of predictions is shown in all of a partition's subgroups, or in none."""
+        state = super().start(history)
+        coverage = history.get(Coverage)
+        if not coverage.shown_subgroups[self._subgroup]:
+            return replace(state, step=DONE)
+        if coverage.ranking_only[self._subgroup]:
+            return replace(state, step=TALLY, families=np.arange(len(Family)) == Family.RANKING)
+        partition = self.study.subgroups[self._subgroup].partition
+        fellows = (partitions(self.study) == partition) & coverage.shown_subgroups
+        remainder = coverage.has_remainder & (np.arange(len(coverage.has_remainder)) == partition)
+        of_each_group = history.get(Assessment, self.stage.model).group_families
+        families = of_each_group[np.concatenate([fellows, remainder])].all(axis=0)
+        return replace(state, step=TALLY, families=families)
+
+    def conclude(self, state: Assessment, history: History) -> None:
+        """No later method needs a subgroup's results."""
+
+    def publish(self, state: Assessment, history: History, results: Results) -> None:
+        name = self.study.subgroups[self._subgroup].name
+        results.model(self.stage.model).subgroups[name] = metrics.estimates(METRICS, state.overall)
+
+    def keep_at_site(self, site: Site, results: StewardResults) -> None:
+        """A site has no results of its own by subgroup."""
 
 
 def _plain_sums(request: Request, rows: TestRows) -> Arrays:

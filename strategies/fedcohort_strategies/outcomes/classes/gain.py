@@ -8,11 +8,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fedcohort_core.arrays import Array, Arrays, unknown
+from fedcohort_core.protocol.history import History
 from fedcohort_core.protocol.method import Method
 from fedcohort_core.protocol.request import Request
+from fedcohort_core.results.results import Results, StewardResults
 from fedcohort_core.site import ranks
 from fedcohort_core.site.site import Site
-from fedcohort_strategies.outcomes.classes import by_site, metrics
+from fedcohort_strategies.outcomes.classes import by_site, metrics, publishing
 from fedcohort_strategies.outcomes.classes.metrics import GAINS
 from fedcohort_strategies.outcomes.classes.problems import OneVsRestScores, Splits
 from fedcohort_strategies.outcomes.classes.requests import SiteResults, Within
@@ -31,6 +33,13 @@ class Differences:
 class Gain(Method[Differences]):
     """Federated minus local, or personalised minus federated."""
 
+    kind = "gain"
+    activity = "Comparing the arms of {model}"
+    requests = Within, SiteResults
+
+    def start(self, history: History) -> Differences:
+        return Differences()
+
     def ask(self, state: Differences) -> Request | None:
         every = {"stage": self.stage.name, "allowed": np.ones(len(GAINS), dtype=bool)}
         return (Within.model_validate(every), SiteResults.model_validate(every), None)[state.step]
@@ -42,9 +51,23 @@ class Gain(Method[Differences]):
 
     def answer(self, request: Request, site: Site) -> Arrays:
         assert isinstance(request, Within | SiteResults)
-        return by_site.answer(request, site, TestRows.of(site, self.stage), GAINS, self.own(site))
+        return by_site.answer(
+            request, site, TestRows.of(site, self.stage), GAINS, self.at_site(site)
+        )
 
-    def own(self, site: Site) -> Array:
+    def publish(self, state: Differences, history: History, results: Results) -> None:
+        gains = publishing.by_site(GAINS, state.within, state.sites, history.sites)
+        setattr(results.model(self.stage.model), self._key, gains)
+
+    def keep_at_site(self, site: Site, results: StewardResults) -> None:
+        results.models[self.stage.model][self._key] = metrics.estimates(GAINS, self.at_site(site))
+
+    @property
+    def _key(self) -> str:
+        """Its key in a model's results."""
+        return "gain" if self.stage.arm == "local" else "personal_gain"
+
+    def at_site(self, site: Site) -> Array:
         """[value or error, gain] at this site, with nothing withheld."""
         return site.cached("gain", self.stage, lambda: self._summary(site))
 

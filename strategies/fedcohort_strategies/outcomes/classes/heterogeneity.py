@@ -12,6 +12,7 @@ import numpy as np
 from scipy import special
 
 from fedcohort_core.arrays import Array
+from fedcohort_core.results.results import Heterogeneity
 from fedcohort_strategies.outcomes.classes.metrics import METRICS
 
 FEWEST_SITES = 3
@@ -24,9 +25,9 @@ _SCALES: dict[str, tuple[_Map, _Map, _Map]] = {
 }
 
 
-def across_sites(sites: Array) -> dict[str, dict[str, Any] | None]:
+def across_sites(sites: Array) -> dict[str, Heterogeneity | None]:
     """sites: [value or error, site, metric]."""
-    found: dict[str, dict[str, Any] | None] = dict.fromkeys(_SCALES)
+    found: dict[str, Heterogeneity | None] = dict.fromkeys(_SCALES)
     for name, (link, inverse, rate) in _SCALES.items():
         value, error = sites[:, :, list(METRICS).index(name)]
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -43,7 +44,7 @@ def across_sites(sites: Array) -> dict[str, dict[str, Any] | None]:
                 "largest": value[shown].max(),
             }
             rounded = {key: round(float(figure), 4) for key, figure in figures.items()}
-            found[name] = rounded | {"sites": int(shown.sum())}
+            found[name] = Heterogeneity(**rounded, sites=int(shown.sum()))
     return found
 
 

@@ -8,12 +8,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fedcohort_core.arrays import Array, Arrays, unknown
+from fedcohort_core.arrays import Array, Arrays, Shapes, unknown
+from fedcohort_core.protocol.history import History
 from fedcohort_core.protocol.method import Method
 from fedcohort_core.protocol.request import Request
+from fedcohort_core.results.results import LearningCurve, Results
 from fedcohort_core.site import ranks
 from fedcohort_core.site.site import Site
 from fedcohort_core.site.splits import TEST
+from fedcohort_core.study.model import CurvePoints
+from fedcohort_core.study.study import Study
+from fedcohort_strategies.outcomes.classes import metrics, publishing
+from fedcohort_strategies.outcomes.classes.evaluate import Assessment
+from fedcohort_strategies.outcomes.classes.metrics import METRICS
 from fedcohort_strategies.outcomes.classes.problems import one_vs_rest
 from fedcohort_strategies.outcomes.classes.requests import ACCURACY_STEPS, Learning
 from fedcohort_strategies.outcomes.classes.scores import TestRows
@@ -36,10 +43,30 @@ class Trace:
 
 
 class LearningCurves(Method[Trace]):
-    def initial(self, weights: Array, rows: float) -> Trace:
-        """rows: the test rows of one split."""
-        finest = _ROWS_A_STEP / (rows * len(self.stage.replicates))
-        return Trace(weights, next((step for step in _STEPS if step >= finest), _STEPS[-1]))
+    """Tests the parameters that training kept at its `CurvePoints`."""
+
+    kind = "learning"
+    activity = "Testing {model} round by round"
+    requests = (Learning,)
+
+    def __init__(self, study: Study, model: str, points: CurvePoints) -> None:
+        super().__init__(study, model, points.replicates)
+        self._points = points
+
+    def reply_shape(self, request: type[Request]) -> Shapes:
+        rounds = len(self._points.rounds)
+        sums: Shapes = dict.fromkeys(("rows", "loss", "ranked", "auroc"), (rounds,))
+        return sums | {"exceeds": (rounds, ACCURACY_STEPS)}
+
+    def start(self, history: History) -> Trace:
+        """It has nothing to ask if the model's AUROC on all rows is withheld."""
+        federated = history.get(Assessment, self.stage.model)
+        trace = history.costs[self._points.stage.name].trace
+        if not trace or not metrics.estimates(METRICS, federated.overall)["auroc"]:
+            return Trace(np.empty(0), 0)
+        finest = _ROWS_A_STEP / (federated.totals["rows"][0] * len(self.stage.replicates))
+        step = next((step for step in _STEPS if step >= finest), _STEPS[-1])
+        return Trace(np.stack([trace[round] for round in sorted(trace)]), step)
 
     def ask(self, state: Trace) -> Request | None:
         if not state.weights.size:
@@ -55,28 +82,40 @@ class LearningCurves(Method[Trace]):
 
     def answer(self, request: Request, site: Site) -> Arrays:
         assert isinstance(request, Learning)
-        shapes, network = (
-            request.reply_shape(self.study, self.stage),
-            self.study.network(self.stage.model),
-        )
-        sums, own = (
-            {name: np.zeros(shape) for name, shape in shapes.items()},
-            TestRows(site, self.stage),
-        )
-        sums["correct"] = np.zeros(shapes["rows"])
-        for index, replicate in enumerate(self.stage.replicates if own.in_totals else ()):
+        model = self.study.models[self.stage.model]
+        test_rows = TestRows(site, self.stage)
+        sums = {name: np.zeros(shape) for name, shape in self.reply_shape(Learning).items()}
+        correct = np.zeros(len(self._points.rounds))
+        for place, replicate in enumerate(self.stage.replicates if test_rows.in_totals else ()):
             rows = site.roles[replicate] == TEST
-            inputs, truth = site.inputs(replicate, rows).astype(np.float32), site.truth[rows]
-            for at, weights in enumerate(request.weights[:, index]):
-                logits = network.logits(weights, inputs)
-                for problem in one_vs_rest(logits, truth, np.zeros(truth.shape[1])):
-                    sums["rows"][at] += len(truth)
-                    sums["correct"][at] += problem.correct.sum()
-                    sums["loss"][at] += problem.loss.sum()
-                    if own.in_within and 0 < problem.truth.sum() < len(truth):
-                        area = ranks.placements(problem.scores, problem.truth)[0].mean()
-                        sums["ranked"][at] += len(truth)
-                        sums["auroc"][at] += area * len(truth)
+            inputs = site.inputs(replicate, rows).astype(np.float32)
+            truth = site.truth[rows]
+            for point, weights in enumerate(request.weights[:, place]):
+                logits = model.scores(self.study, weights, inputs)
+                for scored in one_vs_rest(logits, truth, np.zeros(truth.shape[1])):
+                    sums["rows"][point] += len(truth)
+                    sums["loss"][point] += scored.loss.sum()
+                    correct[point] += scored.correct.sum()
+                    if test_rows.in_within and 0 < scored.truth.sum() < len(truth):
+                        area = ranks.placements(scored.scores, scored.truth)[0].mean()
+                        sums["ranked"][point] += len(truth)
+                        sums["auroc"][point] += area * len(truth)
         midpoints = (np.arange(ACCURACY_STEPS) + 0.5) * request.step
-        excess = sums.pop("correct")[:, None] - midpoints * sums["rows"][:, None]
+        excess = correct[:, None] - midpoints * sums["rows"][:, None]
         return sums | {"exceeds": site.blinding(*request.exchange).comparison(excess)}
+
+    def publish(self, state: Trace, history: History, results: Results) -> None:
+        if not state.curves.size:
+            return
+        training = self._points.stage
+        rounds = sorted(history.costs[training.name].trace)
+        split_bytes = history.bytes_sent(history.releases_of(training)) // len(training.replicates)
+        auroc, accuracy, loss = map(publishing.to_three_decimals, state.curves)
+        results.model(self.stage.model).learning = LearningCurve(
+            rounds=rounds,
+            auroc=auroc,
+            accuracy=accuracy,
+            log_loss=loss,
+            accuracy_step=state.step,
+            bytes_sent=[split_bytes * round // rounds[-1] for round in rounds],
+        )

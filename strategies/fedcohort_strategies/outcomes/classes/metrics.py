@@ -9,11 +9,12 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from fedcohort_core.arrays import Array, Arrays
+from fedcohort_core.results.results import Estimate, Estimates
 from fedcohort_core.study.study import Study
 
 
@@ -184,14 +185,30 @@ def summarise(
     return summary
 
 
-type Estimates = dict[str, dict[str, float] | None]
-
-
 def estimates(metrics: Mapping[str, Metric], summary: Array) -> Estimates:
-    """A summary as {metric: {mean, low, high}}, with None where it is withheld or undefined."""
-    found: Estimates = dict.fromkeys(metrics)
+    """Each metric of a summary with its interval, or None where it is withheld or undefined."""
+    by_name: Estimates = dict.fromkeys(metrics)
     for (name, metric), (value, error) in zip(metrics.items(), summary.T.tolist(), strict=False):
         if math.isfinite(value) and math.isfinite(error):
             low, high = metric.interval(value, float(f"{error:.2g}"))
-            found[name] = {"mean": round(value, 7), "low": round(low, 7), "high": round(high, 7)}
-    return found
+            by_name[name] = Estimate(mean=round(value, 7), low=round(low, 7), high=round(high, 7))
+    return by_name
+
+
+def threshold_tallies(hits: Any, false_alarms: Any, threshold: Any) -> dict[str, Any]:
+    """The tallies of the family THRESHOLD, from the flagged rows with and without the outcome.
+
+    Net benefit counts a false alarm as the threshold's odds of a hit (Vickers and Elkin, 2006).
+    """
+    odds = threshold / (1 - threshold)
+    return {
+        "hits": hits,
+        "false_alarms": false_alarms,
+        "benefit": hits - false_alarms * odds,
+        "benefit_squares": (hits + false_alarms * odds**2) / MAX_LOGIT**2,
+    }
+
+
+def output_classes(study: Study) -> list[str]:
+    """The class of each of a model's outputs."""
+    return list(study.outcome.groups)[-study.outcome.outputs :]

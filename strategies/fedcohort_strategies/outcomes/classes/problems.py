@@ -8,9 +8,16 @@ import numpy as np
 
 from fedcohort_core.arrays import Array, Arrays
 from fedcohort_core.site import ranks
-from fedcohort_strategies.dense.network import log_loss, log_odds, risk
+from fedcohort_core.study.study import Study
 from fedcohort_strategies.outcomes.classes import calibration
-from fedcohort_strategies.outcomes.classes.metrics import MAX_LOGIT, Family
+from fedcohort_strategies.outcomes.classes.loss import log_loss, log_odds, risk
+from fedcohort_strategies.outcomes.classes.metrics import (
+    MAX_LOGIT,
+    METRICS,
+    Family,
+    summarise,
+    threshold_tallies,
+)
 from fedcohort_strategies.outcomes.classes.requests import Calibrate
 
 # Of the cells that `count_cells` gives, this one may also be empty.
@@ -49,7 +56,7 @@ class OneVsRestScores:
         return np.asarray(self.risks >= self.threshold)
 
     def tally(self) -> dict[str, float]:
-        brier, odds = (self.risks - self.truth) ** 2, self.threshold / (1 - self.threshold)
+        brier = (self.risks - self.truth) ** 2
         hits = float(self.truth @ self.flagged)
         false_alarms = self.flagged.sum() - hits
         return {
@@ -63,10 +70,7 @@ class OneVsRestScores:
             "brier": brier.sum(),
             "brier_squares": brier @ brier,
             "correct": self.correct.sum(),
-            "hits": hits,
-            "false_alarms": false_alarms,
-            "benefit": hits - false_alarms * odds,
-            "benefit_squares": (hits + false_alarms * odds**2) / MAX_LOGIT**2,
+            **threshold_tallies(hits, false_alarms, self.threshold),
         }
 
     def count_patients(self, chosen: Array) -> int:
@@ -122,6 +126,7 @@ class Splits:
         sums = [calibration.derivatives(p.scores, p.truth, *place) for p, *place in each]
         return np.array(sums) / len(self)
 
+    @cached_property
     def all_tallies(self) -> Arrays:
         """The tallies with the ranks and the calibration, which are exact where all scores are."""
         (centre, spread), line = location(self.tallies), calibration.initial(self.tallies)
@@ -133,6 +138,10 @@ class Splits:
         ranked = [[ranks.tally(p.scores, p.truth) for p in splits] for splits in self.by_output]
         means = dict(zip(ranks.RankTally._fields, np.mean(ranked, axis=1).T, strict=True))
         return self.tallies | calibration.results(line, sums, spread) | means
+
+    def summary(self, study: Study, rows_a_patient: float) -> Array:
+        """Every metric on these rows with nothing withheld, as [value or error, metric]."""
+        return summarise(study, METRICS, self.all_tallies, rows_a_patient, len(self))
 
     def count_cells(self, commonest: int) -> Array:
         """[cell]: the distinct patients behind each count of predictions.
@@ -161,6 +170,11 @@ def sound_families(enough: Array, occupied: Array, tested: Array) -> Array:
     sound[..., Family.ACCURACY] = accuracy[..., :UNUSUAL].all(axis=-1) & is_hidden
     sound[..., Family.THRESHOLD] = tables[..., tested.repeat(4)].all(axis=-1)
     return sound
+
+
+def sound_at_one_site(cells: Array, min_cell: int, tested: Array) -> Array:
+    """`sound_families` where the patients in each cell, [cell], are known exactly."""
+    return sound_families(cells >= min_cell, np.asarray(cells[UNUSUAL] > 0), tested)
 
 
 def location(tallies: Arrays) -> tuple[Array, Array]:

@@ -3,7 +3,6 @@
 import numpy as np
 
 from fedcohort_core.arrays import Shapes
-from fedcohort_core.protocol import stages
 from fedcohort_core.protocol.request import Request
 from fedcohort_core.protocol.secure_sum import RAW
 from fedcohort_core.protocol.stages import Stage
@@ -23,17 +22,6 @@ def count_cells(study: Study) -> int:
 def rank_bins(stage: Stage) -> int:
     """Ties within a bin average out over repeats, so more repeats need fewer bins."""
     return min(max(2**14 // len(stage.replicates), 2**7), 2**13)
-
-
-class Score(Request):
-    """weights: [replicate, parameter], of chunk number `round`; empty if the site has them."""
-
-    sends = "an empty receipt for the models to test"
-    weights: np.ndarray
-
-    @classmethod
-    def reply_shape(cls, study: Study, stage: Stage) -> Shapes:
-        return {}
 
 
 class SoundCounts(Request):
@@ -157,12 +145,6 @@ class Learning(Request):
     sends = "AUROC, loss and blinded accuracy on test rows, for the weights of some rounds"
     weights: np.ndarray
     step: float
-
-    @classmethod
-    def reply_shape(cls, study: Study, stage: Stage) -> Shapes:
-        rounds = len(stages.traced_rounds(study, stage.model))
-        sums = dict.fromkeys(("rows", "loss", "ranked", "auroc"), (rounds,))
-        return sums | {"exceeds": (rounds, ACCURACY_STEPS)}
 
 
 def _results(stage: Stage) -> int:

@@ -9,7 +9,7 @@ import numpy as np
 from fedcohort_core.arrays import Array
 from fedcohort_core.disclosure import blur
 from fedcohort_core.site import shared_bins
-from fedcohort_strategies.dense.network import log_odds, risk
+from fedcohort_strategies.outcomes.classes.loss import log_odds, risk
 from fedcohort_strategies.outcomes.classes.problems import OneVsRestScores
 from fedcohort_strategies.outcomes.classes.requests import CURVE_CELLS
 

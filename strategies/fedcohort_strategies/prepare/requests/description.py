@@ -4,7 +4,6 @@ import numpy as np
 
 from fedcohort_core.arrays import Shapes
 from fedcohort_core.cohort.definition import UNMAPPED
-from fedcohort_core.protocol import stages
 from fedcohort_core.protocol.request import Request
 from fedcohort_core.protocol.stages import Stage
 from fedcohort_core.site import shared_bins
@@ -12,6 +11,7 @@ from fedcohort_core.study.dictionary import Category
 from fedcohort_core.study.study import Study
 
 BANDS = 40
+TABLE_BINS = 64
 
 
 class SiteSize(Request):
@@ -89,7 +89,7 @@ class TableCells(Request):
     @classmethod
     def reply_shape(cls, study: Study, stage: Stage) -> Shapes:
         cells, numbers = table_shape(study)
-        halves = shared_bins.count_halves(stages.TABLE_BINS)
+        halves = shared_bins.count_halves(TABLE_BINS)
         return {"occupied": (cells,), "common": (cells,), "halves": (numbers, halves)}
 
 
@@ -108,7 +108,7 @@ class TableTotals(Request):
             "levels": (cells,),
             "missing": features,
             "holding": features,
-            "bins": (numbers, stages.TABLE_BINS),
+            "bins": (numbers, TABLE_BINS),
         }
 
 

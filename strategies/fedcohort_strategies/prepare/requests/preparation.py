@@ -3,14 +3,25 @@
 import numpy as np
 
 from fedcohort_core.arrays import Shapes
-from fedcohort_core.protocol import stages
 from fedcohort_core.protocol.request import Request
 from fedcohort_core.protocol.secure_sum import LIMBS
 from fedcohort_core.protocol.stages import Stage
 from fedcohort_core.site.splits import FOLDS
+from fedcohort_core.study.dictionary import Number
 from fedcohort_core.study.study import Study
 
 SECTIONS = 8
+
+
+def quantile_targets(study: Study, stage: Stage) -> list[tuple[int, float]]:
+    """Each (feature, probability) to search for. Quartiles come last, and set the precision."""
+    wanted = study.encoding.targets
+    if stage.kind == "table_quantiles":
+        features = enumerate(study.features.values())
+        numbers = [index for index, feature in features if isinstance(feature, Number)]
+        wanted = [(index, quartile) for index in numbers for quartile in (0.25, 0.5, 0.75)]
+    searched = sorted({feature for feature, _ in wanted})
+    return [*wanted, *((feature, quartile) for feature in searched for quartile in (0.25, 0.75))]
 
 
 class ValueCounts(Request):
@@ -18,7 +29,7 @@ class ValueCounts(Request):
 
     @classmethod
     def reply_shape(cls, study: Study, stage: Stage) -> Shapes:
-        return {"total": (len(stage.replicates), len(stages.quantile_targets(study, stage)))}
+        return {"total": (len(stage.replicates), len(quantile_targets(study, stage)))}
 
 
 class CountsBelowCuts(Request):
@@ -33,13 +44,15 @@ class CountsBelowCuts(Request):
 
     @classmethod
     def reply_shape(cls, study: Study, stage: Stage) -> Shapes:
-        targets = len(stages.quantile_targets(study, stage))
+        targets = len(quantile_targets(study, stage))
         return {"reached": (len(stage.replicates), targets, SECTIONS - 1)}
 
 
 def count_parts(study: Study) -> int:
     """A replicate's training rows, its test rows, all rows, and each fold if any is left out."""
-    return 3 + FOLDS * stages.leaves_folds_out(study)
+    if any(model.leaves_folds_out(study, name) for name, model in study.models.items()):
+        return 3 + FOLDS
+    return 3
 
 
 class TermPatientCounts(Request):

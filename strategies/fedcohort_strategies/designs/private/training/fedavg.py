@@ -27,7 +27,7 @@ class DpSgd(PrivateTrainer):
         assert site.randomness
         size = float(site.scaling.sites[site.place])
         spend = budget.local_steps(self.study, size)[self.stage.model]
-        trained = site.private_learner(self.stage.model).noisy_steps(
+        trained = self.private_learner(site).noisy_steps(
             request.weights,
             self.stage.replicates,
             Steps.of(self.model),

@@ -12,7 +12,7 @@ from fedcohort_core.arrays import Array
 from fedcohort_core.site.randomness import Randomness
 from fedcohort_core.site.splits import TEST
 from fedcohort_strategies.dense.kernel import Batches, Noise
-from fedcohort_strategies.dense.learner import Learner, deal, in_batches, one_thread
+from fedcohort_strategies.dense.learner import DenseLearner, deal, in_batches, one_thread
 from fedcohort_strategies.dense.steps import Steps, TrainingSet
 
 if TYPE_CHECKING:
@@ -21,7 +21,9 @@ if TYPE_CHECKING:
 _BATCH = 512
 
 
-class PrivateLearner(Learner):
+class PrivateLearner(DenseLearner):
+    """A learner in which each patient's gradient is clipped."""
+
     def clipped_gradient(self, weights: Array, replicates: range, clip: float) -> Array:
         """weights: [replicate, parameter]. Returns the sum over training patients, noise-free."""
         rows = [np.flatnonzero(self._site.roles[replicate] != TEST) for replicate in replicates]

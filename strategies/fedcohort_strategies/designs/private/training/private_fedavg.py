@@ -22,7 +22,7 @@ class PrivateFedAvg(PrivateTrainer):
         return np.ones(len(sites)) if self.study.shares_noise else sites / sites.sum()
 
     def clip(self, state: Descent) -> float:
-        return self.model.clip or 2 / self.rounds
+        return self.model.clip or 2 / self.most_rounds
 
     def tell(self, state: Descent, answer: Arrays) -> Descent:
         return self.moved(state, answer["change"] * self.clip(state) / state.shares.sum())
@@ -31,7 +31,7 @@ class PrivateFedAvg(PrivateTrainer):
         assert isinstance(request, NoisyUpdate)
         members, learner = (
             list(map(TrainingSet, self.stage.replicates)),
-            site.learner(self.stage.model),
+            self.learner(site),
         )
         trained = learner.train(request.weights, members, request.round, Steps.of(self.model))
         # An error would tell the coordinator that this site's patients made the weights diverge.

@@ -40,7 +40,7 @@ class PrivateDescent(PrivateTrainer):
         clip, slope = self.clip(state), self.network.slopes
         gradient = clip * answer["change"] + (self.model.l2 or 0) * slope * state.weights
         # The rate at which noise alone would carry a weight as far as _WANDER.
-        calm = _WANDER * (1 - _MOMENTUM) / (self.rounds * clip * self._noisiness(state))
+        calm = _WANDER * (1 - _MOMENTUM) / (self.most_rounds * clip * self._noisiness(state))
         rate = self.model.learning_rate or min(calm, _STABLE / self._length**2)
         return self.moved(
             state, _MOMENTUM * state.velocity - rate * gradient / state.patients[:, None]
@@ -48,7 +48,7 @@ class PrivateDescent(PrivateTrainer):
 
     def answer(self, request: Request, site: Site) -> Arrays:
         assert isinstance(request, NoisyGradient)
-        learner = site.private_learner(self.stage.model)
+        learner = self.private_learner(site)
         total = learner.clipped_gradient(request.weights, self.stage.replicates, request.clip)
         return {"change": total / request.clip}
 
@@ -62,7 +62,7 @@ class PrivateDescent(PrivateTrainer):
         """One site's noise on its sum in units of the clip, averaged over all rounds."""
         from fedcohort_strategies.designs.private import budget
 
-        return budget.multiplier(self.study, self.stage, 1)
+        return budget.multiplier(self.study, self.kind, 1)
 
     def _noisiness(self, state: Descent) -> float:
         """The same for the federation's mean gradient."""

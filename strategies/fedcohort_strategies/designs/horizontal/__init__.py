@@ -1,0 +1,1 @@
+"""The usual study: every site has the same columns, of its own patients."""

@@ -1,0 +1,1 @@
+"""What the report and the terminal say of how well classes were predicted."""
