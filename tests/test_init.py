@@ -7,7 +7,9 @@ from sklearn import datasets
 
 import synthetic
 from fedcohort import InputError, examples
+from fedcohort.drafting import draft as drafting
 from fedcohort.drafting.draft import draft
+from fedcohort_client.tables.mapping import read_mapping
 from processes import cli
 
 
@@ -209,3 +211,91 @@ def test_a_record_that_repeats_is_the_patient(tmp_path, name):
 def test_a_code_that_many_patients_share_is_not_the_patient(tmp_path, name, values):
     frame = synthetic.patients(600, 0).assign(**{name: 1 + np.arange(600) % values})
     assert "id" not in drafted(tmp_path, frame, "died")[0]
+
+
+def test_only_the_named_features_are_drafted_in_the_order_given(tmp_path):
+    untidy().to_csv(data := tmp_path / "export.csv", index=False)
+    study = tmp_path / "study.toml"
+    features = "--features", " STAGE , age,", "--features", "Lab,stage"
+    done = cli("init", data, "--outcome", "died", "--out", study, *features)
+    assert done.returncode == 0, done.stderr
+    table = tomllib.loads(study.read_text())
+    assert list(table["features"]) == ["stage", "age", "lab"]
+    assert table["id"] == "PatientID"
+    for other in ("ward", "visit_no", "full_name", "hospital", "days_to_death", "crp", "hiv"):
+        assert other not in study.read_text() + done.stdout
+
+
+def test_a_column_that_is_not_named_is_not_analysed(tmp_path, monkeypatch):
+    columns = []
+
+    class RecordedColumn(drafting.Column):
+        def __init__(self, *fields):
+            super().__init__(*fields)
+            columns.append(self)
+
+    monkeypatch.setattr(drafting, "Column", RecordedColumn)
+    drafted(tmp_path, untidy(), "died", features=["age"])
+    analysed = {column.name for column in columns if {"levels", "numbers"} & vars(column).keys()}
+    assert analysed == {"age", "died", "PatientID"}
+
+
+@pytest.mark.parametrize(
+    ("lists", "expected"),
+    [
+        (["weight, KG"], ["Weight, kg"]),
+        (["age,Weight, kg,ward"], ["age", "Weight, kg", "ward"]),
+        (['"age","Weight, kg"'], ["age", "Weight, kg"]),
+        (["Weight,age"], ["Weight", "age"]),
+        (["Weight", "kg"], ["Weight", "kg"]),
+    ],
+)
+def test_a_header_with_a_comma_can_be_named(tmp_path, lists, expected):
+    frame = synthetic.patients(200, 0)
+    frame = frame.assign(**dict.fromkeys(("Weight, kg", "Weight", "kg"), frame.age))
+    table, _ = drafted(tmp_path, frame, "died", features=lists)
+    assert list(table["features"]) == expected
+
+
+def test_every_wrong_name_among_the_features_is_reported_at_once(tmp_path):
+    features = ["age,SMOKR,zzz, Died,patientid,hospital"]
+    options = {"identifier": "PatientID", "site_column": "hospital"}
+    with pytest.raises(InputError) as refusal:
+        drafted(tmp_path, untidy(), "died", features=features, **options)
+    assert str(refusal.value).splitlines() == [
+        f'{tmp_path / "data.csv"} has no column "SMOKR". Did you mean "smoker"?',
+        f'{tmp_path / "data.csv"} has no column "zzz".',
+        '"Died" is the outcome. Take it out of --features.',
+        '"patientid" is the identifier. Take it out of --features.',
+        '"hospital" is the site column. Take it out of --features.',
+    ]
+    with pytest.raises(InputError, match="names no column"):
+        drafted(tmp_path, untidy(), "died", features=[" ,"])
+
+
+def test_a_named_feature_that_is_left_out_says_why(tmp_path):
+    frame = untidy().rename(columns={"lab": "stage", "crp": "smoker"})
+    features = ["age,admitted,stage,PatientID"]
+    table, study = drafted(tmp_path, frame, "died", features=features)
+    assert list(table["features"]) == ["age"]
+    assert '"admitted" is left out: it is a date' in study.text
+    assert '"stage" is left out: two columns have that name' in study.text
+    assert '"PatientID" is taken as the patients\' identifier' in study.text
+    assert "smoker" not in study.text
+    with pytest.raises(InputError, match=r"(?s)it is a date.*No column in --features can be"):
+        drafted(tmp_path, frame, "died", features=["admitted"])
+
+
+def test_a_named_feature_that_cannot_be_read_says_why(tmp_path):
+    synthetic.patients(200, 0).assign(doses=[[1, 2]] * 200).to_parquet(tmp_path / "a.parquet")
+    study = draft(tmp_path / "a.parquet", "died", features=["age,doses"])
+    assert any(note.startswith('"doses" is left out: it holds list') for note in study.notes)
+
+
+def test_a_mapped_feature_goes_by_the_studys_name(tmp_path):
+    frame = synthetic.patients(200, 0).rename(columns={"age": "Alter"})
+    mapping = read_mapping({"columns": {"age": "Alter"}})
+    table, _ = drafted(tmp_path, frame, "died", features=["AGE"], mapping=mapping)
+    assert list(table["features"]) == ["age"]
+    with pytest.raises(InputError, match='The mapping renames it "age"'):
+        drafted(tmp_path, frame, "died", features=["alter"], mapping=mapping)

@@ -31,6 +31,10 @@ def init(
     data: DataFile,
     outcome: Annotated[str, Option(metavar="COL", help="The column to predict.")],
     out: Annotated[Path, Option(metavar="FILE", help="The study file to write.")],
+    features: Annotated[
+        list[str] | None,
+        Option(metavar="COL,COL", help="Draft only these columns as features; may be repeated."),
+    ] = None,
     positive: Annotated[
         list[str] | None, Option(metavar="VALUE", help="An outcome that is positive; repeat it.")
     ] = None,
@@ -47,10 +51,17 @@ def init(
     from fedcohort_core import files
 
     files.refuse_existing(out)
-    options = {"identifier": id, "site_column": site_column}
-    found = draft(data, outcome, positive=positive, mapping=read_mapping(mapping), **options)
-    files.create(out, found.text)
-    terminal.show([*found.notes, f"Wrote {out}. Read it, and then try it with fedcohort simulate."])
+    study = draft(
+        data,
+        outcome,
+        features=features,
+        positive=positive,
+        identifier=id,
+        site_column=site_column,
+        mapping=read_mapping(mapping),
+    )
+    files.create(out, study.text)
+    terminal.show([*study.notes, f"Wrote {out}. Read it, and then try it with fedcohort simulate."])
 
 
 def demo(

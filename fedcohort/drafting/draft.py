@@ -10,6 +10,7 @@ import numpy as np
 
 from fedcohort.drafting.column import MISSING, Column, as_written
 from fedcohort.drafting.guesses import choose_identifier, entry_of, objection
+from fedcohort.drafting.named_features import named_features
 from fedcohort_client.sources import read_rows
 from fedcohort_client.tables import read_table
 from fedcohort_client.tables.conversion import number_marks
@@ -65,26 +66,51 @@ def draft(
     data: Path,
     outcome: str,
     *,
+    features: list[str] | None = None,
     positive: list[str] | None = None,
     identifier: str | None = None,
     site_column: str | None = None,
     mapping: SiteMapping = NO_MAPPING,
 ) -> Draft:
-    given = list(filter(None, [outcome, identifier, site_column]))
-    found = _draft(read_table(data, given, None, mapping=mapping), given, positive, identifier)
+    """Draft a study that predicts `outcome`, and check that it can read the table.
+
+    features: comma-separated lists of the columns to draft as features; by default all.
+    positive: the outcome's values that count as positive.
+    """
+    roles = {"outcome": outcome, "identifier": identifier, "site column": site_column}
+    non_features = {role: name for role, name in roles.items() if name}
+    given = list(non_features.values())
+    table = read_table(data, given, None, mapping=mapping)
+    _require_patients(table)
+    if features is None:
+        names = [*table.repeated, *(name for name in table.columns if name not in given)]
+    else:
+        names = named_features(features, table, non_features)
+    found = _draft(table, given, names, positive, identifier, are_named=features is not None)
     read_rows(study_from_toml(found.text, "The draft"), data, mapping=mapping)
     return found
 
 
-def _draft(
-    table: Table, given: list[str], positive: list[str] | None, identifier: str | None
-) -> Draft:
-    """given: the outcome, and any other column that is no feature."""
+def _require_patients(table: Table) -> None:
+    """Refuse a table that lacks a named column, has no rows, or ends with a row of totals."""
     if table.absent or not len(table.lines):
         raise InputError("\n".join(table.absent) or f"{table.name} has no rows.")
-    outcome, last = given[0], (str(own[-1]).strip().lower() for own in table.columns.values())
-    if {"total", "totals", "sum"}.intersection(last):
+    last_row = (str(cells[-1]).strip().lower() for cells in table.columns.values())
+    if {"total", "totals", "sum"}.intersection(last_row):
         raise InputError(f"{table.name} ends with a row of totals. A mapping can say footer = 1.")
+
+
+def _draft(
+    table: Table,
+    given: list[str],
+    features: list[str],
+    positive: list[str] | None,
+    identifier: str | None,
+    *,
+    are_named: bool,
+) -> Draft:
+    """given: the outcome, and any other column that is no feature."""
+    outcome = given[0]
     rows, marks = np.arange(len(table.lines)), number_marks(table)
     columns = {name: Column(name, table, rows, marks) for name in table.columns}
     others = [columns[name] for name in columns if name not in given]
@@ -95,11 +121,17 @@ def _draft(
     found.lines.append(f"missing = {_toml(list(MISSING))}")
     classes = _outcome(found, columns[outcome], positive)
     found.lines += ["", "[features]"]
-    for name in table.repeated:
-        found.note(name, "is left out: two columns have that name")
-    kept = [_feature(found, column, classes) for column in others if column is not chosen]
-    if not any(kept):
-        raise InputError("\n".join([*found.notes, f"No column of {table.name} can be a feature."]))
+    has_feature = False
+    for name in features:
+        if name in table.repeated:
+            found.note(name, "is left out: two columns have that name")
+        elif name in table.unreadable:
+            found.confide(name, f"is left out: {table.unreadable[name].removesuffix('.')}")
+        elif columns[name] is not chosen:
+            has_feature |= _feature(found, columns[name], classes)
+    if not has_feature:
+        among = "in --features" if are_named else f"of {table.name}"
+        raise InputError("\n".join([*found.notes, f"No column {among} can be a feature."]))
     found.lines += ["", "[models.logistic]", 'type = "logistic"']
     return found
 

@@ -27,6 +27,7 @@ class Table:
     labels: for a column of codes that the file names, the name of each.
     unread: the header's other names.
     repeated: names that were passed over since two columns have them.
+    unreadable: for each column that was passed over since it cannot be read, the reason.
     semicolons: whether they separate its cells, as where a point may mark thousands.
     """
 
@@ -39,6 +40,7 @@ class Table:
     repeated: Sequence[str] = ()
     semicolons: bool = False
     unread: Sequence[str] = ()
+    unreadable: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,7 @@ class Wanted:
     mapping: SiteMapping
     _repeated: list[str] = field(default_factory=list)
     _unread: list[str] = field(default_factory=list)
+    _unreadable: dict[str, str] = field(default_factory=dict)
 
     @cached_property
     def keys(self) -> set[str]:
@@ -117,6 +120,7 @@ class Wanted:
         message = f'{self.name}, column "{column}": {problem}'
         if self.optional is not None or column in self.required:
             raise InputError(message) from None
+        self._unreadable[column] = problem
         logging.getLogger("fedcohort").warning("%s It is left out.", message)
 
     def table(self, columns: dict[str, Any], lines: Array, absent: list[str]) -> Table:
@@ -132,6 +136,7 @@ class Wanted:
             self.mapping,
             repeated=self._repeated,
             unread=self._unread,
+            unreadable=self._unreadable,
         )
 
     def _key(self, column: str) -> str:
