@@ -1,4 +1,4 @@
-"""A site's export, in any of the forms that hospitals save, as the study's columns."""
+"""Reads a site's export, in any of the forms that hospitals save, as the study's columns."""
 
 import os
 from collections.abc import Sequence
@@ -26,7 +26,11 @@ def read_table(
     name: str = "data",
     mapping: SiteMapping = NO_MAPPING,
 ) -> Table:
-    """optional: None for every other column. name: what to call a data frame in messages."""
+    """Read the wanted columns of a file or a data frame.
+
+    optional: the columns to read if they are there, or None for every other column.
+    name: what to call a data frame in messages.
+    """
     if not isinstance(source, Path):
         return typed.from_frame(source, Wanted(name, required, optional, mapping))
     if source.suffix.lower() == ".zip":
@@ -36,7 +40,8 @@ def read_table(
 
 
 def _read_file(path: Path, wanted: Wanted) -> Table:
-    reader = import_module(f"{__name__}.{READERS.get(path.suffix.lower(), 'delimited')}")
+    form = READERS.get(path.suffix.lower(), "delimited")
+    reader = import_module(f"{__name__}.{form}")
     try:
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"{wanted.name} is larger than the limit of {MAX_BYTES >> 30} GB.")
@@ -51,6 +56,7 @@ def _read_file(path: Path, wanted: Wanted) -> Table:
 
 
 def as_source(data: pd.DataFrame | str | os.PathLike[str]) -> Source:
+    """Return what a user passed as a path or a data frame, and refuse anything else."""
     if isinstance(data, str | os.PathLike):
         return Path(data)
     if not hasattr(data, "iloc") or data.ndim != 2:

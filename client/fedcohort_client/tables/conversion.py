@@ -1,4 +1,4 @@
-"""A table's cells as the study's types, with every problem reported at once."""
+"""Converts a table's cells to the study's types, and reports every problem at once."""
 
 import hashlib
 from collections import Counter
@@ -19,22 +19,29 @@ from fedcohort_core.site.rows import Rows
 from fedcohort_core.study.dictionary import Category, Number, label, spelling
 from fedcohort_core.study.study import Study
 
-_MISSING, _UNKNOWN = -1, -2
-_SHOWN = 5
-# Columns that fill a cache line of a row.
-_TOGETHER = 8
+_MISSING = -1
+_UNKNOWN = -2
+_ROWS_SHOWN = 5
+_LEVELS_SHOWN = 12
+# So many columns fill a cache line of a row.
+_BLOCK_COLUMNS = 8
 
 
 class Converter:
-    """counts: the cells that were not read as they stand, by what they are."""
+    """Converts one table for one study, collecting its problems until it is asked to raise them.
+
+    counts: the cells that were not read as they stand, by what they are.
+    """
 
     def __init__(self, study: Study, table: Table) -> None:
-        self._study, self._table = study, table
+        self._study = study
+        self._table = table
         self._problems = list(table.absent)
         self._length = len(table.lines)
         self.counts: dict[str, int] = {}
 
     def raise_problems(self) -> None:
+        """Raise one InputError for all the problems so far, if there are any."""
         if self._problems:
             raise InputError("\n".join(self._problems))
 
@@ -45,12 +52,13 @@ class Converter:
         pa.default_memory_pool().release_unused()
 
     def values(self) -> Array:
-        """[row, feature]"""
+        """Convert the features to [row, feature] numbers or levels' codes, NaN where missing."""
         features = list(self._study.features.items())
         values = np.empty((self._length, len(features)))
-        for start in range(0, len(features), _TOGETHER):
-            block = [self._feature(*entry) for entry in features[start : start + _TOGETHER]]
-            values[:, start : start + _TOGETHER] = np.transpose(block)
+        for start in range(0, len(features), _BLOCK_COLUMNS):
+            block = slice(start, start + _BLOCK_COLUMNS)
+            columns = [self._feature(name, feature) for name, feature in features[block]]
+            values[:, block] = np.transpose(columns)
         return values
 
     def _feature(self, name: str, feature: Number | Category) -> Array:
@@ -61,7 +69,10 @@ class Converter:
         return self._levels(name, feature)
 
     def rows(self, site: Array | None = None, *, allow_empty: bool = False) -> Rows:
-        """site: [row], where one table holds several sites, whose identifiers may coincide."""
+        """Convert the features, outcome, split and identifiers to the study's rows.
+
+        site: [row], where one table holds several sites, whose identifiers may coincide.
+        """
         if not self._length and not allow_empty:
             self._problems.append(f"{self._table.name} has no rows.")
         patient, identifier = self._patients(site)
@@ -73,23 +84,25 @@ class Converter:
             identity=self._identity(),
             identifier=identifier,
         )
-        straddles = rows.by_patient(rows.test) & rows.by_patient(~rows.test)
+        is_in_both_splits = rows.by_patient(rows.test) & rows.by_patient(~rows.test)
         self._report(
             self._study.id or "",
-            straddles[patient],
+            is_in_both_splits[patient],
             "of a patient who has both training and test rows",
             "Give each patient one split.",
         )
         return rows
 
     def sites(self, column: str) -> tuple[list[str], Array]:
-        """The sites' names, each in its most common spelling, and [row] which one."""
+        """Return the sites' names, each in its most common spelling, and [row] which one."""
         if column not in self._table.columns:
             return [], np.zeros(self._length, dtype=int)
-        cells, index = self._cells(column)
-        self._report(column, np.array([not c for c in cells], bool)[index], "empty", "Name a site.")
+        cells, cell_of_row = self._cells(column)
+        is_empty = np.array([not cell for cell in cells], bool)
+        self._report(column, is_empty[cell_of_row], "empty", "Name a site.")
+        rows_of_cell = Counter(dict(zip(cells, np.bincount(cell_of_row), strict=True)))
         names: dict[str, str] = {}
-        for cell, _ in Counter(dict(zip(cells, np.bincount(index), strict=True))).most_common():
+        for cell, _ in rows_of_cell.most_common():
             names.setdefault(cell.casefold(), cell)
         if len(names) > MAX_SITES:
             raise InputError(f'"{column}" names {len(names):,} sites; the limit is {MAX_SITES:,}.')
@@ -98,27 +111,29 @@ class Converter:
                 f'"{column}" has {len(names):,} values in {self._length:,} rows, so it looks like '
                 "an identifier and not a column of sites."
             )
-        place = {key: at for at, key in enumerate(names)}
-        return list(names.values()), np.array([place[c.casefold()] for c in cells], int)[index]
+        site_of_key = {key: site for site, key in enumerate(names)}
+        site_of_cell = np.array([site_of_key[cell.casefold()] for cell in cells], int)
+        return list(names.values()), site_of_cell[cell_of_row]
 
     def texts(self, column: str, *, required: bool = False) -> list[str]:
-        """[row], trimmed."""
+        """Return each row's cell as trimmed text, or nothing if the column is absent."""
         if column not in self._table.columns:
             return []
-        cells, index = self._cells(column)
+        cells, cell_of_row = self._cells(column)
         if required:
-            empty = np.array([not cell for cell in cells], bool)[index]
-            self._report(column, empty, "missing", "Give every row one.")
-        return [cells[at] for at in index]
+            is_empty = np.array([not cell for cell in cells], bool)[cell_of_row]
+            self._report(column, is_empty, "missing", "Give every row one.")
+        return [cells[index] for index in cell_of_row]
 
     def _outcome(self) -> Array:
-        """[row] the class, or -1."""
-        column, groups = self._study.outcome.column, self._study.outcome.groups
+        """Return [row] the class, or -1 for a row that has none."""
+        column = self._study.outcome.column
+        groups = self._study.outcome.groups
         if column not in self._table.columns:
             return np.zeros(self._length, dtype=int)
         codes = self._codes(column, [value for group in groups.values() for value in group], [])
-        drops = self._study.outcome.unknown == "drop"
-        if not drops and self._study.preprocessing.incomplete_rows != "drop":
+        drops_unknown = self._study.outcome.unknown == "drop"
+        if not drops_unknown and self._study.preprocessing.incomplete_rows != "drop":
             self._report(
                 column,
                 codes == _MISSING,
@@ -127,14 +142,15 @@ class Converter:
             )
         self._report(
             column,
-            (codes == _UNKNOWN) & (not drops),
+            (codes == _UNKNOWN) & (not drops_unknown),
             "in no class of the study's outcome",
             "Respell them in a mapping, or list them in the study.",
         )
-        classes = np.repeat(np.arange(len(groups)), [len(group) for group in groups.values()])
-        return np.where(codes < 0, -1, classes[codes])
+        class_of_code = np.repeat(np.arange(len(groups)), [len(group) for group in groups.values()])
+        return np.where(codes < 0, -1, class_of_code[codes])
 
     def _test(self) -> Array:
+        """Return [row] whether the study's split makes it a test row."""
         split = self._study.validation.split
         if not split or split.column not in self._table.columns:
             return np.zeros(self._length, dtype=bool)
@@ -144,52 +160,61 @@ class Converter:
 
     @property
     def _identifies(self) -> bool:
-        """False at a site that says it has no identifiers, where each row is then a patient."""
+        """Whether the site has identifiers. If it says it has none, each row is a patient."""
         column = self._study.id or ""
         return column in self._table.columns and not self._table.mapping.of(column).absent
 
     def _patients(self, site: Array | None) -> tuple[Array, Array]:
-        """[row] the patient, numbered in order of first appearance, and the identifier's hash."""
+        """Return [row] the patient, numbered by first appearance, and the identifier's hash."""
         column = self._study.id
         if not column or not self._identifies:
             return np.arange(self._length), np.empty(0)
-        cells, index = self._identifiers(column)
+        cells, cell_of_row = self._identifiers(column)
         is_rounded = pc.match_substring_regex(pa.array(cells, pa.string()), identifiers.DESTROYED)
         self._report(
-            column, np.asarray(is_rounded)[index], identifiers.ROUNDED, identifiers.EXPORT_AGAIN
+            column,
+            np.asarray(is_rounded)[cell_of_row],
+            identifiers.ROUNDED,
+            identifiers.EXPORT_AGAIN,
         )
         listed = *self._study.missing, *self._table.mapping.missing
-        absent = {"", *(value for value in listed if isinstance(value, str))}
-        empty = np.array([cell in absent for cell in cells], bool)[index]
-        self._report(column, empty, "missing", "Give every row an identifier.")
-        patient = pa.array([cell.casefold() for cell in cells], pa.string()).dictionary_encode()
-        code = patient.indices.to_numpy().astype(np.int64)[index]
-        identifier = _text_hashes(patient.dictionary)[code]
+        missing_cells = {"", *(value for value in listed if isinstance(value, str))}
+        is_empty = np.array([cell in missing_cells for cell in cells], bool)[cell_of_row]
+        self._report(column, is_empty, "missing", "Give every row an identifier.")
+        folded = pa.array([cell.casefold() for cell in cells], pa.string()).dictionary_encode()
+        patient_key = folded.indices.to_numpy().astype(np.int64)[cell_of_row]
+        identifier = _text_hashes(folded.dictionary)[patient_key]
         if site is not None:
-            code += site * len(cells)
-        numbered = pa.array(code).dictionary_encode().indices.to_numpy()
-        return np.asarray(numbered, dtype=np.int64), identifier
+            patient_key += site * len(cells)
+        patient = pa.array(patient_key).dictionary_encode().indices.to_numpy()
+        return np.asarray(patient, dtype=np.int64), identifier
 
     def _identity(self) -> Array:
+        """Return [row] the identifier's cryptographic hash, which only a private study needs."""
         column = self._study.id
         if not (self._study.privacy and column and self._identifies):
             return np.empty(0)
-        cells, index = self._identifiers(column)
-        digests = (hashlib.blake2b(c.casefold().encode(), digest_size=8).digest() for c in cells)
-        return np.asarray(np.frombuffer(b"".join(digests), "<u8")[index])
+        cells, cell_of_row = self._identifiers(column)
+        digests = (
+            hashlib.blake2b(cell.casefold().encode(), digest_size=8).digest() for cell in cells
+        )
+        return np.asarray(np.frombuffer(b"".join(digests), "<u8")[cell_of_row])
 
     def _identifiers(self, column: str) -> tuple[list[str], Array]:
-        cells, index = distinct(self._table.columns[column])
-        return self._table.mapping.identifiers(pa.array(cells, pa.string())).to_pylist(), index
+        cells, cell_of_row = distinct(self._table.columns[column])
+        restored = self._table.mapping.identifiers(pa.array(cells, pa.string()))
+        return restored.to_pylist(), cell_of_row
 
     def _levels(self, name: str, feature: Category) -> Array:
         codes = self._codes(name, feature.levels, feature.missing)
         if feature.invalid == "error":
-            levels = ", ".join(map(label, feature.levels[:12]))
+            levels = ", ".join(map(label, feature.levels[:_LEVELS_SHOWN]))
+            if len(feature.levels) > _LEVELS_SHOWN:
+                levels += ", ..."
             self._report(
                 name,
                 codes == _UNKNOWN,
-                f"not among the levels {levels}{', ...' if feature.levels[12:] else ''}",
+                f"not among the levels {levels}",
                 'Respell them in a mapping, add the level, or set invalid = "missing".',
             )
         elif unknown := int(np.sum(codes == _UNKNOWN)):
@@ -198,58 +223,62 @@ class Converter:
 
     def _missing(self, name: str, listed: Sequence[Any]) -> set[str | float]:
         mapping = self._table.mapping
-        every = "", *self._study.missing, *mapping.missing, *mapping.of(name).missing, *listed
-        return set(map(spelling, every))
+        cells = "", *self._study.missing, *mapping.missing, *mapping.of(name).missing, *listed
+        return set(map(spelling, cells))
 
     def _codes(self, name: str, listed: Sequence[Any], missing: Sequence[Any]) -> Array:
-        """[row]: the place in `listed` of the cell, or of the name that the file gives its code."""
-        match, own = _matcher(listed, self._missing(name, missing)), self._table.mapping.of(name)
-        if own.converts:
+        """Return [row] the place in `listed` of the cell, or of the file's name for its code."""
+        code_of = _matcher(listed, self._missing(name, missing))
+        entry = self._table.mapping.of(name)
+        if entry.converts:
             self._problems.append(f'"{name}" is not a number, so map its levels instead of a unit.')
-        respelt, targets = _matcher(list(own.levels), set()), list(own.levels.values())
-        named = {spelling(code): text for code, text in self._table.labels.get(name, {}).items()}
-        cells, index = self._cells(name)
-        codes, doubtful = [], []
+        place_in_mapping = _matcher(list(entry.levels), set())
+        targets = list(entry.levels.values())
+        labels = {spelling(code): text for code, text in self._table.labels.get(name, {}).items()}
+        cells, cell_of_row = self._cells(name)
+        codes = []
+        is_doubtful = []
         for cell in cells:
-            readings = [cell, named.get(spelling(cell), cell)]
-            mapped = [label(targets[at]) for at in map(respelt, readings) if at >= 0]
-            found = set(map(match, mapped[:1] or readings))
-            codes.append(max(found))
-            doubtful.append(len(found - {_UNKNOWN}) > 1)
+            readings = [cell, labels.get(spelling(cell), cell)]
+            places = [place for place in map(place_in_mapping, readings) if place >= 0]
+            if places:
+                readings = [label(targets[places[0]])]
+            possible_codes = set(map(code_of, readings))
+            codes.append(max(possible_codes))
+            is_doubtful.append(len(possible_codes - {_UNKNOWN}) > 1)
         self._report(
             name,
-            np.array(doubtful, bool)[index],
+            np.array(is_doubtful, bool)[cell_of_row],
             "one level by its code and another by the file's name for that code",
             "Say which under levels in a mapping.",
         )
-        return np.asarray(np.array(codes, dtype=int)[index])
+        return np.asarray(np.array(codes, dtype=int)[cell_of_row])
 
     def _cells(self, name: str) -> tuple[list[str], Array]:
-        cells, index = distinct(self._table.columns[name])
+        cells, cell_of_row = distinct(self._table.columns[name])
         if name == self._study.id and (digits := self._table.mapping.id_digits):
             cells = [cell.zfill(digits) if cell.isdigit() else cell for cell in cells]
-        return cells, index
+        return cells, cell_of_row
 
     @cached_property
     def _marks(self) -> numbers.Marks:
         return number_marks(self._table)
 
     def _numbers(self, name: str, feature: Number) -> Array:
-        mapping, (low, high) = self._table.mapping, feature.range
-        column, own = self._table.columns[name], mapping.of(name)
-        if own.levels:
-            (cells, index), respelt = distinct(column), _matcher(list(own.levels), set())
-            targets = list(map(label, own.levels.values()))
-            cells = [targets[at] if (at := respelt(cell)) >= 0 else cell for cell in cells]
-            column = pa.chunked_array([pa.array(cells, pa.string()).take(index)])
+        mapping = self._table.mapping
+        entry = mapping.of(name)
+        low, high = feature.range
+        column = self._table.columns[name]
+        if entry.levels:
+            column = _respelt(column, entry.levels)
         missing = self._missing(name, feature.missing)
         values, wordy, doubtful, comparators = numbers.parse(
             column, missing, mapping.decimal, self._marks
         )
         if limits := int(np.sum(comparators >= 0)):
             self.counts[f'{name}: results such as "<1", which count as their limit'] = limits
-        if own.converts:
-            values = values * own.multiply + own.add
+        if entry.converts:
+            values = values * entry.multiply + entry.add
         outside = (values < low) | (values > high)
         self._report(name, doubtful, numbers.DOUBTFUL, numbers.SAY_WHICH_MARK)
         if feature.invalid == "missing" and (invalid := int(np.sum(wordy | outside))):
@@ -269,15 +298,20 @@ class Converter:
             )
         return np.where(outside, np.nan, values) if outside.any() else values
 
-    def _report(self, name: str, wrong: Array, what: str, advice: str) -> None:
-        if not (count := int(wrong.sum())):
+    def _report(self, name: str, is_wrong: Array, what: str, advice: str) -> None:
+        """Add a problem that names the first wrong rows of a column, if any row is wrong."""
+        count = int(is_wrong.sum())
+        if not count:
             return
-        at = np.flatnonzero(wrong)[:_SHOWN]
-        rows = ", ".join(map(str, self._table.lines[at])) + (", ..." if count > _SHOWN else "")
-        cell = self._table.columns[name][at[0]].as_py()
+        shown = np.flatnonzero(is_wrong)[:_ROWS_SHOWN]
+        rows = ", ".join(map(str, self._table.lines[shown]))
+        if count > _ROWS_SHOWN:
+            rows += ", ..."
+        cell = self._table.columns[name][shown[0]].as_py()
         first = "" if cell is None else str(cell)[:40]
         example = f'; the first is "{first}"' if first.strip() else ""
-        values, where = (f"{count:,} values are", "rows") if count > 1 else ("1 value is", "row")
+        values = f"{count:,} values are" if count > 1 else "1 value is"
+        where = "rows" if count > 1 else "row"
         self._problems.append(
             f'{self._table.name}, column "{name}": {values} {what} ({where} {rows}{example}). '
             + advice
@@ -285,39 +319,58 @@ class Converter:
 
 
 def number_marks(table: Table) -> numbers.Marks:
-    """What the columns that were read show of the table's decimal mark."""
+    """Find what the columns that were read show of the table's decimal mark."""
     return numbers.marks_of(table.columns.values(), semicolons=table.semicolons)
 
 
 def distinct(column: Any) -> tuple[list[str], Array]:
-    """A column's distinct cells as trimmed text, and [row] which one."""
+    """Return a column's distinct cells as trimmed text, and [row] which one."""
     coded = column.combine_chunks().dictionary_encode("encode")
     cells = coded.dictionary.cast(pa.string()).fill_null("")
     cells = pc.replace_substring_regex(cells, r'^\s+"(.*)"\s*$', r"\1")
     return pc.utf8_trim_whitespace(cells).to_pylist(), coded.indices.to_numpy()
 
 
+def _respelt(column: Any, levels: dict[str, Any]) -> Any:
+    """Replace each cell that a mapping's `levels` lists by the study's spelling."""
+    cells, cell_of_row = distinct(column)
+    place_in_mapping = _matcher(list(levels), set())
+    targets = list(map(label, levels.values()))
+    respelt = []
+    for cell in cells:
+        place = place_in_mapping(cell)
+        respelt.append(targets[place] if place >= 0 else cell)
+    return pa.chunked_array([pa.array(respelt, pa.string()).take(cell_of_row)])
+
+
 def _text_hashes(texts: Any) -> Array:
-    """[text]: a 64-bit hash of each Arrow string, as a fixed random linear form of its bytes.
+    """Hash each Arrow string to 64 bits, as a fixed random linear form of its bytes.
 
     Sites store what they derive from it, so it must stay the same from release to release.
     """
     lengths = pc.binary_length(texts).to_numpy()
+    hashes = np.zeros(len(texts), np.uint64)
     if not lengths.any():
-        return np.zeros(len(texts), np.uint64)
-    starts, data = lengths.cumsum() - lengths, np.frombuffer(texts.buffers()[2], np.uint8)
+        return hashes
+    starts = lengths.cumsum() - lengths
+    _, _, characters = texts.buffers()
+    all_bytes = np.frombuffer(characters, np.uint8)
     factors = np.frombuffer(hashlib.shake_128(b"identifier").digest(8 * int(lengths.max())), "<u8")
-    hashes, longer = np.zeros(len(texts), np.uint64), np.arange(len(texts))
+    unfinished = np.arange(len(texts))
     for place, factor in enumerate(factors):
-        longer = longer[lengths[longer] > place]
-        hashes[longer] += data[starts[longer] + place] * factor
+        unfinished = unfinished[lengths[unfinished] > place]
+        hashes[unfinished] += all_bytes[starts[unfinished] + place] * factor
     return hashes
 
 
 def _matcher(listed: Sequence[Any], missing: set[str | float]) -> Callable[[str], int]:
-    """Gives a cell's place in `listed`: matched exactly if possible, and else by `spelling`."""
+    """Make a function that gives a cell's place in `listed`, or _MISSING or _UNKNOWN.
+
+    A cell is matched exactly if possible, and else by `spelling`.
+    """
     exact = {label(value).strip().casefold(): code for code, value in enumerate(listed)}
-    loose, spellings = dict.fromkeys(missing, _MISSING), Counter(map(spelling, listed))
+    loose = dict.fromkeys(missing, _MISSING)
+    spellings = Counter(map(spelling, listed))
     for code, value in enumerate(listed):
         loose[spelling(value)] = code if spellings[spelling(value)] == 1 else _UNKNOWN
     return lambda cell: exact.get(cell.strip().casefold(), loose.get(spelling(cell), _UNKNOWN))

@@ -1,13 +1,13 @@
-"""Text with commas, semicolons, tabs or bars, parsed strictly and as text."""
+"""Reads text with commas, semicolons, tabs or bars, strictly and with every cell as text."""
 
 import csv
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -18,18 +18,43 @@ from fedcohort_client.tables.mapping import SiteMapping
 from fedcohort_client.tables.suffixes import COMPRESSIONS
 from fedcohort_client.tables.table import HEADER_WITHIN, Table, Wanted
 from fedcohort_client.tables.typed import blank_rows
+from fedcohort_core.arrays import Array
 from fedcohort_core.errors import InputError
 
 MAX_LINE = 2**22
 _SEPARATORS = ",;\t|"
 
 
+class Header(NamedTuple):
+    """A file's header, with the separator that it shows.
+
+    lines_above: the number of lines before the first patient's row.
+    """
+
+    lines_above: int
+    separator: str
+    cells: list[str]
+
+
+@dataclass
+class _SkippedRows:
+    """The rows that Arrow skipped for having another number of cells than the header.
+
+    numbers: of all of them. ragged: those that aren't empty.
+    """
+
+    numbers: list[int] = field(default_factory=list)
+    ragged: list[Any] = field(default_factory=list)
+
+
 def read(path: Path, wanted: Wanted) -> Table:
+    """Read the wanted columns of a delimited file, which may be compressed."""
     with reading(wanted.name, wanted.mapping):
         return _read(path, wanted)
 
 
 def not_text(name: object, mapping: SiteMapping) -> InputError:
+    """Make the error for a file that cannot be decoded in the mapping's encoding."""
     return InputError(
         f"{name} is not {mapping.encoding.upper()} text. Give its encoding in a mapping, such as "
         '"cp1252" or "utf-16", or save it as UTF-8.'
@@ -38,7 +63,7 @@ def not_text(name: object, mapping: SiteMapping) -> InputError:
 
 @contextmanager
 def reading(name: object, mapping: SiteMapping) -> Iterator[None]:
-    """What cannot be decoded or parsed in the block is the user's input."""
+    """Raise InputError for whatever cannot be decoded or parsed in the block."""
     try:
         yield
     except (UnicodeError, csv.Error, pa.ArrowInvalid) as error:
@@ -50,17 +75,20 @@ def reading(name: object, mapping: SiteMapping) -> Iterator[None]:
 
 
 def text_of(path: Path, mapping: SiteMapping, errors: str = "strict") -> io.TextIOWrapper:
-    """errors: as for `open`."""
+    """Open a file as text in the mapping's encoding. errors: as for `open`."""
     return io.TextIOWrapper(_stream(path), mapping.encoding, errors, newline="")
 
 
 def _stream(path: Path) -> Any:
-    """The file's bytes, decompressed if its suffix says so in either letter case."""
+    """Open the file's bytes, decompressed if its suffix says so in either letter case."""
     return pa.input_stream(path, COMPRESSIONS.get(path.suffix.lower()))
 
 
 def _lines(path: Path, wanted: Wanted, errors: str = "replace") -> Iterator[str]:
-    """errors: as for `open`. A byte that can't be decoded matters only in a wanted column."""
+    """Yield the file's lines, refusing one that is too long.
+
+    errors: as for `open`. A byte that can't be decoded matters only in a wanted column.
+    """
     with text_of(path, wanted.mapping, errors) as file:
         for line in iter(lambda: file.readline(MAX_LINE), ""):
             if len(line) == MAX_LINE:
@@ -68,9 +96,11 @@ def _lines(path: Path, wanted: Wanted, errors: str = "replace") -> Iterator[str]
             yield line.removeprefix("\ufeff")
 
 
-def find_header(path: Path, wanted: Wanted) -> tuple[int, str, list[str]]:
-    """The lines before the first row, the separator, and the header's cells."""
-    best, named, given = None, 0, wanted.mapping.header
+def find_header(path: Path, wanted: Wanted) -> Header:
+    """Find the early row, and the separator, that name the most of the required columns."""
+    mapped_header = wanted.mapping.header
+    best: Header | None = None
+    best_merit = 0
     lines = list(islice(_lines(path, wanted), HEADER_WITHIN))
     for above, line in enumerate(lines):
         for separator in sorted(_SEPARATORS, key=line.count, reverse=True):
@@ -79,14 +109,18 @@ def find_header(path: Path, wanted: Wanted) -> tuple[int, str, list[str]]:
                 cells = next(reader, [])
             except csv.Error:
                 continue
-            if given and line.strip(_SEPARATORS + " \r\n"):
-                return above, separator, given
+            if mapped_header and line.strip(_SEPARATORS + " \r\n"):
+                return Header(above, separator, mapped_header)
+            merit = wanted.named_in(cells)
             # A title that is just a column's name has no other cell.
-            if (count := wanted.named_in(cells)) and (count := count + (len(cells) > 1)) > named:
-                best, named = (above + reader.line_num, separator, cells), count
-        if named > len(wanted.keys):
+            if merit and len(cells) > 1:
+                merit += 1
+            if merit > best_merit:
+                best = Header(above + reader.line_num, separator, cells)
+                best_merit = merit
+        if best_merit > len(wanted.keys):
             break
-    if best is None or wanted.named_in(best[2]) < len(wanted.keys) or wanted.optional is None:
+    if best is None or wanted.named_in(best.cells) < len(wanted.keys) or wanted.optional is None:
         # If these lines cannot be decoded, that is the likelier reason for a name to be absent.
         list(islice(_lines(path, wanted, "strict"), HEADER_WITHIN))
     if best is None:
@@ -95,57 +129,70 @@ def find_header(path: Path, wanted: Wanted) -> tuple[int, str, list[str]]:
 
 
 def _read(path: Path, wanted: Wanted) -> Table:
-    above, separator, header = find_header(path, wanted)
-    (found, absent), skipped, ragged = wanted.locate(header), list[int](), list[Any]()
-    parts, blanks, rows = [], [], 0
-
-    def lines(count: int) -> Any:
-        numbers = np.arange(count + len(skipped)) + above + 1
-        return np.setdiff1d(numbers, skipped, assume_unique=True)[:count]
-
-    if not any(islice(_lines(path, wanted), above, above + 1)):
+    header = find_header(path, wanted)
+    width = len(header.cells)
+    positions, absent = wanted.locate(header.cells)
+    if not any(islice(_lines(path, wanted), header.lines_above, header.lines_above + 1)):
         raise InputError(f"{wanted.name} has no rows.")
-    used = set(found.values())
-    types = [pa.string() if at in used else pa.binary() for at in range(len(header))]
+    used = set(positions.values())
+    types = [pa.string() if position in used else pa.binary() for position in range(width)]
     # Text is the quicker to test for emptiness, and its first column usually settles the matter.
-    text_first = sorted(range(len(header)), key=lambda at: at not in used)
-    for batch in _batches(path, wanted, above, separator, types, skipped, ragged):
-        if (at := _swallowed(batch, separator)) >= 0:
+    text_first = sorted(range(width), key=lambda position: position not in used)
+    skipped = _SkippedRows()
+    filled_batches = []
+    blanks = []
+    rows = 0
+    for batch in _batches(path, wanted, header, types, skipped):
+        bad_row = _first_unclosed_quote(batch, header.separator)
+        if bad_row >= 0:
+            line = _line_numbers(rows + bad_row + 1, header, skipped)[-1]
             raise InputError(
-                f"{wanted.name}, row {lines(rows + at + 1)[-1]}: a cell opens a quote that runs on "
+                f"{wanted.name}, row {line}: a cell opens a quote that runs on "
                 "over later rows. Close the quote, or remove it."
             )
-        wanted.require_within_limits(rows := rows + len(batch), len(header))
-        blanks.append(blank := blank_rows(map(batch.column, text_first), len(batch)))
-        own = batch.select(list(found.values()))
-        parts.append(own.filter(~blank) if blank.any() else own)
-    if not parts:
+        rows += len(batch)
+        wanted.require_within_limits(rows, width)
+        is_blank = blank_rows(map(batch.column, text_first), len(batch))
+        blanks.append(is_blank)
+        selected = batch.select(list(positions.values()))
+        filled_batches.append(selected.filter(~is_blank) if is_blank.any() else selected)
+    if not filled_batches:
         raise InputError(f"{wanted.name} has no rows.")
-    kept = lines(rows)[~np.concatenate(blanks)]
-    if footer := wanted.mapping.footer:
-        start = min(sorted([*kept[-footer:], *(row.number for row in ragged)])[-footer:], default=0)
-        if ragged and ragged[0].number < start:
-            raise _ragged(wanted, ragged[0], len(header))
-        kept = kept[kept < start]
-    columns = dict(zip(found, pa.Table.from_batches(parts)[: len(kept)].columns, strict=True))
-    return replace(wanted.table(columns, kept, absent), semicolons=separator == ";")
+    lines = _line_numbers(rows, header, skipped)[~np.concatenate(blanks)]
+    if wanted.mapping.footer:
+        lines = _before_footer(lines, skipped.ragged, wanted, width)
+    patients = pa.Table.from_batches(filled_batches)[: len(lines)]
+    columns = dict(zip(positions, patients.columns, strict=True))
+    return replace(wanted.table(columns, lines, absent), semicolons=header.separator == ";")
+
+
+def _line_numbers(rows: int, header: Header, skipped: _SkippedRows) -> Array:
+    """Say where a person would find each of the first rows that were read, counting from 1."""
+    numbers = np.arange(rows + len(skipped.numbers)) + header.lines_above + 1
+    return np.setdiff1d(numbers, skipped.numbers, assume_unique=True)[:rows]
+
+
+def _before_footer(lines: Array, ragged: list[Any], wanted: Wanted, width: int) -> Array:
+    """Drop the footer's line numbers. Only the footer may have ragged rows."""
+    footer = wanted.mapping.footer
+    last_lines = sorted([*lines[-footer:], *(row.number for row in ragged)])
+    footer_start = min(last_lines[-footer:], default=0)
+    if ragged and ragged[0].number < footer_start:
+        raise _ragged(wanted, ragged[0], width)
+    return np.asarray(lines[lines < footer_start])
 
 
 def _batches(
-    path: Path,
-    wanted: Wanted,
-    above: int,
-    separator: str,
-    types: list[Any],
-    skipped: list[int],
-    ragged: list[Any],
+    path: Path, wanted: Wanted, header: Header, types: list[Any], skipped: _SkippedRows
 ) -> Iterator[Any]:
-    """skipped: gains the number of each row of another length. ragged: those that aren't empty."""
-    names, footer = [str(index) for index in range(len(types))], wanted.mapping.footer
+    """Yield the rows as Arrow batches, and add each row of another length to `skipped`."""
+    names = [str(position) for position in range(len(types))]
+    footer = wanted.mapping.footer
+    ragged = skipped.ragged
 
     def on_ragged_row(row: Any) -> str:
-        skipped.append(row.number)
-        if row.text.strip(separator + " \t"):
+        skipped.numbers.append(row.number)
+        if row.text.strip(header.separator + " \t"):
             ragged.append(row)
         return "error" if len(ragged) > footer else "skip"
 
@@ -153,7 +200,7 @@ def _batches(
         yield from pyarrow.csv.open_csv(
             _stream(path),
             pyarrow.csv.ReadOptions(
-                skip_rows=above,
+                skip_rows=header.lines_above,
                 column_names=names,
                 encoding=wanted.mapping.encoding,
                 block_size=MAX_LINE,
@@ -161,7 +208,7 @@ def _batches(
                 use_threads=False,
             ),
             pyarrow.csv.ParseOptions(
-                delimiter=separator,
+                delimiter=header.separator,
                 newlines_in_values=True,
                 ignore_empty_lines=False,
                 invalid_row_handler=on_ragged_row,
@@ -181,14 +228,16 @@ def _ragged(wanted: Wanted, row: Any, columns: int) -> InputError:
     )
 
 
-def _swallowed(batch: Any, separator: str) -> int:
-    """The first row with a cell that holds a line break and then what looks like a row; else -1."""
-    row = rf"[\r\n]([^\r\n]*[{separator}]){{{min(batch.num_columns - 1, 500)}}}"
+def _first_unclosed_quote(batch: Any, separator: str) -> int:
+    """Find the first row in which a cell has a line break and then a likely row, or else -1."""
+    separators = min(batch.num_columns - 1, 500)
+    swallowed_row = rf"[\r\n]([^\r\n]*[{separator}]){{{separators}}}"
     for column in batch.columns:
         # The search is dear, and hardly any column has a line break.
-        text = (column.buffers()[2] or pa.py_buffer(b"")).to_pybytes()
+        _, _, characters = column.buffers()
+        text = (characters or pa.py_buffer(b"")).to_pybytes()
         if b"\n" in text or b"\r" in text:
-            at = int(pc.index(pc.match_substring_regex(column, row), True).as_py())
-            if at >= 0:
-                return at
+            row = int(pc.index(pc.match_substring_regex(column, swallowed_row), True).as_py())
+            if row >= 0:
+                return row
     return -1

@@ -1,4 +1,4 @@
-"""A site's own mapping: how its export spells what the study asks for. It never leaves the site."""
+"""A site's mapping says how its export spells what the study asks for. It never leaves the site."""
 
 import codecs
 import io
@@ -21,11 +21,12 @@ FILE = "mapping.toml"
 
 
 def column_key(name: object) -> str:
+    """Return the form in which names are compared, without letter case or spare spaces."""
     return " ".join(str(name).replace("\ufeff", "").split()).casefold()
 
 
 class Column(Settings):
-    """One of the study's columns at this site. Text alone is short for its `name`."""
+    """Says how the site has one of the study's columns. Text alone is short for its `name`."""
 
     name: str | None = Field(None, description="What the export calls it.")
     levels: dict[str, Value] = Field({}, description="The export's spellings, each to the study's.")
@@ -40,7 +41,7 @@ class Column(Settings):
 
 
 class Unit(Settings):
-    """How to read one of the site's units in raw records. Text alone is short for its `unit`."""
+    """Says how to read one of the site's units in raw records. Text alone is short for `unit`."""
 
     unit: str = Field(description="A unit that the study accepts, or that converts to one.")
     multiply: float = Field(1, gt=0, description="Converts a result to that unit.")
@@ -49,7 +50,7 @@ class Unit(Settings):
 
 
 class SiteMapping(Settings):
-    """A site's mapping.toml."""
+    """The content of a site's mapping.toml."""
 
     encoding: str = Field("utf-8", description='Of a text, SAS, SPSS or Stata file, as "cp1252".')
     header: list[str] | None = Field(None, description="The columns of a file that has no header.")
@@ -86,18 +87,23 @@ class SiteMapping(Settings):
     def _names_alone(cls, columns: Any) -> Any:
         if not isinstance(columns, Mapping):
             return columns
-        return {key: {"name": own} if isinstance(own, str) else own for key, own in columns.items()}
+        return {
+            key: {"name": entry} if isinstance(entry, str) else entry
+            for key, entry in columns.items()
+        }
 
     @field_validator("units", mode="before")
     @classmethod
     def _units_alone(cls, units: Any) -> Any:
         if not isinstance(units, Mapping):
             return units
-        listed = {key: own if isinstance(own, list) else [own] for key, own in units.items()}
-        return {
-            key: [{"unit": unit} if isinstance(unit, str) else unit for unit in own]
-            for key, own in listed.items()
-        }
+        in_full = {}
+        for site_unit, entry in units.items():
+            entries = entry if isinstance(entry, list) else [entry]
+            in_full[site_unit] = [
+                {"unit": unit} if isinstance(unit, str) else unit for unit in entries
+            ]
+        return in_full
 
     @model_validator(mode="after")
     def _each_once(self) -> Self:
@@ -107,17 +113,18 @@ class SiteMapping(Settings):
 
     @cached_property
     def _by_key(self) -> dict[str, Column]:
-        return {column_key(name): own for name, own in self.columns.items()}
+        return {column_key(name): entry for name, entry in self.columns.items()}
 
     @property
     def is_utf8(self) -> bool:
         return codecs.lookup(self.encoding).name.startswith("utf-8")
 
     def of(self, column: str) -> Column:
+        """Return the entry for one of the study's columns, or else one that changes nothing."""
         return self._by_key.get(column_key(column), _AS_IT_IS)
 
     def identifiers(self, cells: Any) -> Any:
-        """Arrow text as it was before any program took it for numbers."""
+        """Restore Arrow text to what it was before any program took it for numbers."""
         cells = identifiers.restored(cells)
         if not self.id_digits:
             return cells
@@ -125,32 +132,37 @@ class SiteMapping(Settings):
         return pc.if_else(pc.utf8_is_digit(cells), padded, cells)
 
     def require_known(self, columns: Iterable[str]) -> None:
-        """A misspelt name would leave its column unconverted, and silently so.
+        """Refuse an entry that misspells one of the study's columns, or is the wrong way round.
 
-        Any other column that the study lacks is let be, since a kit's mapping serves many studies.
+        It would leave its column unconverted, and silently so. Any other column that the study
+        lacks is let be, since a kit's mapping serves many studies.
         """
         known = {column_key(name): name for name in columns}
         unmapped = {key: name for key, name in known.items() if key not in self._by_key}
-        for name, own in self.columns.items():
-            if column_key(name) not in known:
-                nearest = get_close_matches(column_key(name), unmapped, n=1, cutoff=0.7)
-                if nearest or column_key(own.name) in unmapped:
-                    hint = f'Did you mean "{unmapped[nearest[0]]}"?' if nearest else _DIRECTION
-                    raise InputError(f'The mapping has "{name}", but the study does not. {hint}')
+        for name, entry in self.columns.items():
+            if column_key(name) in known:
+                continue
+            nearest = get_close_matches(column_key(name), unmapped, n=1, cutoff=0.7)
+            if nearest or column_key(entry.name) in unmapped:
+                hint = f'Did you mean "{unmapped[nearest[0]]}"?' if nearest else _DIRECTION
+                raise InputError(f'The mapping has "{name}", but the study does not. {hint}')
 
 
-_AS_IT_IS, NO_MAPPING = Column(), SiteMapping()
+_AS_IT_IS = Column()
+NO_MAPPING = SiteMapping()
 _DIRECTION = "The study's name goes on the left, and the export's on the right."
 type Given = str | os.PathLike[str] | Mapping[str, Any] | SiteMapping | None
 
 
-def read_mapping(given: Given, kit: Path | None = None) -> SiteMapping:
-    """given: a file, or its content as a dictionary. Without one, the kit's if it has one."""
-    if isinstance(given, SiteMapping):
-        return given
-    if isinstance(given, Mapping):
-        return SiteMapping.from_table(plain(given), "The mapping")
-    if given is None and not (kit and (given := kit / FILE).exists()):
-        return NO_MAPPING
-    assert given
-    return SiteMapping.read(Path(given))
+def read_mapping(source: Given, kit: Path | None = None) -> SiteMapping:
+    """Read a mapping from a file or a dictionary. With neither, read the kit's if it has one."""
+    if isinstance(source, SiteMapping):
+        return source
+    if isinstance(source, Mapping):
+        return SiteMapping.from_table(plain(source), "The mapping")
+    if source is None:
+        if not kit or not (kit / FILE).exists():
+            return NO_MAPPING
+        source = kit / FILE
+    assert source
+    return SiteMapping.read(Path(source))

@@ -1,4 +1,4 @@
-"""Numbers from a column, however its text writes them. Tables and raw records share these rules.
+"""Reads a column's numbers, however its text writes them, in tables and in raw records alike.
 
 Spaces and apostrophes can only mark thousands. Most cells with a comma or a point show which is the
 decimal mark. Those that don't, such as 1,234 and 1.234, go by the other cells of their column, then
@@ -28,13 +28,15 @@ _SIGNS = {
     "\N{LESS-THAN OR EQUAL TO}": "<=",
     "\N{GREATER-THAN OR EQUAL TO}": ">=",
 }
-_SAMPLE = 1_000
+_SAMPLE_ROWS = 1_000
 
 
 class Numbers(NamedTuple):
-    """Each is [row].
+    """A column read as numbers. Each field is [row].
 
-    values: NaN if missing or `wordy`. doubtful: its comma or point could be read two ways.
+    values: NaN if missing or `wordy`.
+    wordy: whether the cell is text where a number belongs.
+    doubtful: whether its comma or point could be read two ways.
     comparators: the place in COMPARATORS of a result such as "<1.0", whose value is 1; else -1.
     """
 
@@ -56,28 +58,43 @@ class Marks(NamedTuple):
 
 
 def marks_of(columns: Iterable[Any], *, semicolons: bool) -> Marks:
-    """What the first rows of a table's columns show."""
-    texts = (column[:_SAMPLE] for column in columns if pa.types.is_string(column.type))
-    shown = [_shown_marks(_tidied(text)[0]) for text in texts]
-    return Marks(any(m.comma for m in shown), any(m.point for m in shown), semicolons)
+    """Find what the first rows of a table's columns show of its decimal mark."""
+    shown = []
+    for column in columns:
+        if pa.types.is_string(column.type):
+            text, _ = _tidied(column[:_SAMPLE_ROWS])
+            shown.append(_shown_marks(text))
+    return Marks(
+        comma=any(marks.comma for marks in shown),
+        point=any(marks.point for marks in shown),
+        semicolons=semicolons,
+    )
 
 
 def parse(
     column: Any, missing: Collection[str | float], decimal: str | None, table: Marks
 ) -> Numbers:
-    """missing: as `spelling` gives them. decimal: the mark, if the site has said."""
-    wordy = doubtful = np.zeros(len(column), dtype=bool)
+    """Read an Arrow column as numbers.
+
+    missing: the cells that mean "missing", as `spelling` gives them.
+    decimal: the decimal mark, if the site has said.
+    table: what the whole table shows of that mark.
+    """
+    wordy = np.zeros(len(column), dtype=bool)
+    doubtful = np.zeros(len(column), dtype=bool)
     comparators = np.full(len(column), -1, dtype=np.int8)
     if pa.types.is_string(column.type):
         may_group_by_points = decimal == "," or (not decimal and _suggests_commas(table))
-        if may_group_by_points or (plain := _plain(column)) is None:
-            text, comparators = _tidied(column, [m for m in missing if isinstance(m, str)])
+        plain = None if may_group_by_points else _plain(column)
+        if plain is None:
+            text, comparators = _tidied(column, [cell for cell in missing if isinstance(cell, str)])
             if decimal is None:
                 text, doubtful = _with_likely_marks(text, table)
             else:
                 text = _with_decimal_mark(text, decimal)
-            valid = pc.match_substring_regex(text, _NUMBER).fill_null(True)
-            plain, wordy = pc.if_else(valid, text, None), ~np.asarray(valid)
+            is_valid = pc.match_substring_regex(text, _NUMBER).fill_null(True)
+            plain = pc.if_else(is_valid, text, None)
+            wordy = ~np.asarray(is_valid)
         column = plain
     values: Array = column.cast(pa.float64(), safe=False).to_numpy()
     if codes := [code for code in missing if isinstance(code, float)]:
@@ -90,7 +107,7 @@ def _suggests_commas(table: Marks) -> bool:
 
 
 def _plain(column: Any) -> Any:
-    """The numbers, if every cell is empty or a finite number as Arrow writes it."""
+    """Return the numbers, if every cell is empty or a finite number as Arrow writes it."""
     try:
         empty = pc.equal(column, "")
         filled = pc.if_else(empty, None, column) if pc.any(empty).as_py() else column
@@ -101,7 +118,7 @@ def _plain(column: Any) -> Any:
 
 
 def _tidied(column: Any, missing: Collection[str] = ()) -> tuple[Any, Array]:
-    """The cells without comparators or spaces between thousands; and [row] the comparators."""
+    """Return the cells without comparators or thousands' spaces, and [row] the comparators."""
     # A space before a cell's quotes hides them from the parser.
     text = pc.utf8_lower(pc.utf8_trim(pc.utf8_trim_whitespace(column), '"'))
     text = pc.if_else(pc.is_in(text, pa.array(["", *missing], text.type)), None, text)
@@ -118,41 +135,50 @@ def _tidied(column: Any, missing: Collection[str] = ()) -> tuple[Any, Array]:
 
 
 def _reads_with(text: Any, decimal: str) -> Array:
-    """[row]: whether it is a number with that decimal mark, in thousands or in lakhs."""
+    """Whether each cell is a number with that decimal mark, grouped in thousands or in lakhs."""
     group = "[.]" if decimal == "," else ","
     grouped = rf"[1-9]\d{{0,2}}({group}\d{{3}})+|[1-9]\d?({group}\d\d)+{group}\d{{3}}"
     return _matches(text, rf"^[+-]?(\d*|{grouped})([{decimal}]\d*)?(e[+-]?\d+)?$")
 
 
 def _shown_marks(text: Any) -> Marks:
-    with_comma, with_point = _reads_with(text, ","), _reads_with(text, ".")
-    return Marks(bool((with_comma & ~with_point).any()), bool((with_point & ~with_comma).any()))
+    with_comma = _reads_with(text, ",")
+    with_point = _reads_with(text, ".")
+    return Marks(
+        comma=bool((with_comma & ~with_point).any()), point=bool((with_point & ~with_comma).any())
+    )
 
 
 def _with_decimal_mark(text: Any, decimal: str) -> Any:
-    """With a decimal point and no thousands marks. A cell that cannot be read so becomes text."""
+    """Rewrite cells with a decimal point and no thousands marks, or as "?" if they can't be."""
     ungrouped = pc.replace_substring(text, "." if decimal == "," else ",", "")
     is_readable = _reads_with(text, decimal) | np.asarray(text.is_null())
     return pc.if_else(is_readable, pc.replace_substring(ungrouped, ",", "."), "?")
 
 
 def _with_likely_marks(text: Any, table: Marks) -> tuple[Any, Array]:
-    """As `_with_decimal_mark`, with each cell's own mark; and [row] whether that is a guess."""
-    with_comma, with_point = _reads_with(text, ","), _reads_with(text, ".")
-    has_comma, has_point = _matches(text, ","), _matches(text, r"\.")
-    either = with_comma & with_point & (has_comma | has_point)
-    shows_comma, shows_point = (with_comma & ~with_point).any(), (with_point & ~with_comma).any()
+    """Rewrite each cell by its likely decimal mark, and return [row] whether that is a guess."""
+    with_comma = _reads_with(text, ",")
+    with_point = _reads_with(text, ".")
+    has_comma = _matches(text, ",")
+    has_point = _matches(text, r"\.")
+    is_ambiguous = with_comma & with_point & (has_comma | has_point)
+    shows_comma = (with_comma & ~with_point).any()
+    shows_point = (with_point & ~with_comma).any()
     if shows_comma != shows_point:
-        takes_comma, doubtful = either & shows_comma, np.zeros(len(text), dtype=bool)
-    elif shows_comma:
-        takes_comma, doubtful = has_comma, either
+        takes_comma = is_ambiguous & shows_comma
+        doubtful = np.zeros(len(text), dtype=bool)
+    elif shows_comma and shows_point:
+        takes_comma = has_comma
+        doubtful = is_ambiguous
     else:
         is_comma_likely = table.comma and not table.point
         takes_comma = has_comma
-        doubtful = either & np.where(has_comma, not is_comma_likely, _suggests_commas(table))
-    takes_comma = np.where(either, takes_comma, with_comma)
-    readings = _with_decimal_mark(text, ","), _with_decimal_mark(text, ".")
-    return pc.if_else(takes_comma, *readings), doubtful
+        doubtful = is_ambiguous & np.where(has_comma, not is_comma_likely, _suggests_commas(table))
+    takes_comma = np.where(is_ambiguous, takes_comma, with_comma)
+    by_comma = _with_decimal_mark(text, ",")
+    by_point = _with_decimal_mark(text, ".")
+    return pc.if_else(takes_comma, by_comma, by_point), doubtful
 
 
 def _matches(text: Any, pattern: str) -> Array:

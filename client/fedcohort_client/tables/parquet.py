@@ -1,4 +1,4 @@
-"""Parquet, of which only the wanted columns are read."""
+"""Reads Parquet files, loading only the wanted columns."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -15,18 +15,20 @@ from fedcohort_core.errors import InputError
 
 
 def read(path: Path, wanted: Wanted) -> Table:
+    """Read the wanted columns of a Parquet file, without its empty rows."""
     try:
         with pyarrow.parquet.ParquetFile(path) as file:
-            header, rows = file.schema_arrow.names, file.metadata.num_rows
+            header = file.schema_arrow.names
+            rows = file.metadata.num_rows
             wanted.require_within_limits(rows, len(header))
-            found, absent = wanted.locate(header)
+            positions, absent = wanted.locate(header)
             columns = typed.readable(
-                found, lambda at: typed.plain(_stored(file, header[at])), wanted
+                positions, lambda position: typed.plain(_stored(file, header[position])), wanted
             )
-            used = set(found.values())
-            unused = [name for at, name in enumerate(header) if at not in used]
-            blank = typed.blank_rows(chain(columns.values(), _undecoded(file, unused)), rows)
-            return typed.without(blank, columns, wanted, absent)
+            used = set(positions.values())
+            unused = [name for position, name in enumerate(header) if position not in used]
+            is_blank = typed.blank_rows(chain(columns.values(), _undecoded(file, unused)), rows)
+            return typed.without(is_blank, columns, wanted, absent)
     except pa.ArrowException as error:
         raise InputError(f"{wanted.name} cannot be read as Parquet: {error}") from None
 
@@ -43,7 +45,10 @@ def _stored(file: Any, name: str) -> Any:
 
 
 def _undecoded(file: Any, names: list[str]) -> Iterator[Any]:
-    """Unused columns only tell an empty row from a patient's, so a damaged one is passed over."""
+    """Yield the unused columns, passing over any that is damaged.
+
+    They serve only to tell an empty row from a patient's.
+    """
     # pandas stores an index under such a name, and it is never empty.
     for name in (name for name in names if not name.startswith("__index_level")):
         with suppress(typed.UnreadableColumnError):

@@ -1,4 +1,4 @@
-"""How far each sheet of a workbook reaches, measured without loading it.
+"""Measures how far each sheet of a workbook reaches, without loading it.
 
 calamine holds a sheet as a full rectangle, at 32 bytes for each cell, empty or not. So one stray
 cell far from the table can take more memory than the machine has.
@@ -19,9 +19,12 @@ import olefile
 _XLSX_ADDRESS = re.compile(rb"""r=["']([A-Z]+)(\d+)(?=[^>/]*+>)""")
 _CHUNK = 2**22
 # The kinds of record in [MS-XLSB]: BrtRowHdr, and BrtCellRk to BrtFmlaError.
-_XLSB_ROW, _XLSB_CELLS = 0, range(2, 12)
+_XLSB_ROW = 0
+_XLSB_CELLS = range(2, 12)
 # The kinds in [MS-XLS]. The cells are Formula, MulRk, LabelSst, Number, Label, BoolErr and RK.
-_XLS_BEGIN, _XLS_PASSWORD, _XLS_RUN_OF_NUMBERS = 0x809, 0x2F, 0xBD
+_XLS_BEGIN = 0x809
+_XLS_PASSWORD = 0x2F
+_XLS_RUN_OF_NUMBERS = 0xBD
 _XLS_CELLS = {0x06, 0xBD, 0xFD, 0x203, 0x204, 0x205, 0x27E}
 _ODS_TABLE = "urn:oasis:names:tc:opendocument:xmlns:table:1.0 "
 _ODS_VALUE_TYPE = "urn:oasis:names:tc:opendocument:xmlns:office:1.0 value-type"
@@ -44,41 +47,42 @@ class Extent:
 
 
 def extents(archive: zipfile.ZipFile) -> list[Extent]:
-    """The extent of each sheet of an .xlsx, .xlsm, .xlsb or .ods file."""
-    found = []
+    """Measure each sheet of an .xlsx, .xlsm, .xlsb or .ods file."""
+    sheets = []
     for name in archive.namelist():
         if name == "content.xml":
             with archive.open(name) as part:
-                found += _OdsScan(part).extents
+                sheets += _OdsScan(part).extents
         elif is_sheet(name):
             with archive.open(name) as part:
-                found.append(_of_xlsb(part.read()) if name.endswith(".bin") else _of_xlsx(part))
-    return found
+                sheets.append(_of_xlsb(part.read()) if name.endswith(".bin") else _of_xlsx(part))
+    return sheets
 
 
 def extents_of_xls(path: Path) -> list[Extent]:
-    """The extent of each sheet of an .xls file. calamine is left to refuse any other file."""
+    """Measure each sheet of an .xls file. calamine is left to refuse any other file."""
     if not olefile.isOleFile(str(path)):
         return []
     with olefile.OleFileIO(str(path)) as file:
         streams = [name for name in ("Workbook", "Book") if file.exists(name)]
         records = file.openstream(streams[0]).read() if streams else b""
-    found, at = [Extent()], 0
+    sheets = [Extent()]
+    offset = 0
     # A record is its kind, its size and its content, which for a cell starts with its address.
-    while at + 8 <= len(records):
-        kind, size, row, column = struct.unpack_from("<4H", records, at)
+    while offset + 8 <= len(records):
+        kind, size, row, column = struct.unpack_from("<4H", records, offset)
         if kind == _XLS_PASSWORD:
             return []
         if kind == _XLS_BEGIN:
-            found.append(Extent())
+            sheets.append(Extent())
         elif kind in _XLS_CELLS:
             # A run takes six bytes for each number, and six for where it starts and ends.
             width = size // 6 - 1 if kind == _XLS_RUN_OF_NUMBERS else 1
-            found[-1].rows.add(row)
-            found[-1].columns.update((column, column + width - 1))
-            found[-1].filled += width
-        at += 4 + size
-    return found
+            sheets[-1].rows.add(row)
+            sheets[-1].columns.update((column, column + width - 1))
+            sheets[-1].filled += width
+        offset += 4 + size
+    return sheets
 
 
 def is_sheet(part: str) -> bool:
@@ -87,7 +91,7 @@ def is_sheet(part: str) -> bool:
 
 
 def whole_tags(part: IO[bytes]) -> Iterator[bytes]:
-    """XML in pieces of a few megabytes, none of which ends inside a tag."""
+    """Yield XML in pieces of a few megabytes, none of which ends inside a tag."""
     rest = b""
     while chunk := part.read(_CHUNK):
         text = rest + chunk
@@ -98,7 +102,7 @@ def whole_tags(part: IO[bytes]) -> Iterator[bytes]:
 
 
 def column_index(letters: bytes) -> int:
-    """The position of a column, counted from 0, so that AA is 26."""
+    """Turn a column's letters into its position, counted from 0, so that AA is 26."""
     number = 0
     for letter in letters:
         number = number * 26 + letter - ord("A") + 1
@@ -106,7 +110,7 @@ def column_index(letters: bytes) -> int:
 
 
 def column_letters(index: int) -> str:
-    """What a spreadsheet calls the column at a position counted from 0."""
+    """Turn a column's position, counted from 0, into its letters."""
     before, last = divmod(index, 26)
     return (column_letters(before - 1) if before else "") + chr(ord("A") + last)
 
@@ -122,23 +126,28 @@ def _of_xlsx(part: IO[bytes]) -> Extent:
 
 
 def _of_xlsb(part: bytes) -> Extent:
-    """A record is its kind, its size and its content, which starts with the row or the column."""
-    extent, row, at = Extent(), 0, 0
-    while at < len(part):
-        kind, at = _variable_integer(part, at)
-        size, at = _variable_integer(part, at)
+    """Measure a binary sheet.
+
+    A record is its kind, its size and its content, which starts with the row or the column.
+    """
+    extent = Extent()
+    row = 0
+    offset = 0
+    while offset < len(part):
+        kind, offset = _variable_integer(part, offset)
+        size, offset = _variable_integer(part, offset)
         if kind == _XLSB_ROW:
-            row = int.from_bytes(part[at : at + 4], "little")
+            row = int.from_bytes(part[offset : offset + 4], "little")
         elif kind in _XLSB_CELLS:
             extent.rows.add(row)
-            extent.columns.add(int.from_bytes(part[at : at + 4], "little"))
+            extent.columns.add(int.from_bytes(part[offset : offset + 4], "little"))
             extent.filled += 1
-        at += size
+        offset += size
     return extent
 
 
 def _variable_integer(part: bytes, start: int) -> tuple[int, int]:
-    """An integer of up to four bytes with seven bits in each, and the position after it."""
+    """Read an integer of up to four seven-bit bytes, and return the offset after it too."""
     value = 0
     for count, byte in enumerate(part[start : start + 4]):
         value |= (byte & 0x7F) << 7 * count
@@ -148,14 +157,16 @@ def _variable_integer(part: bytes, start: int) -> tuple[int, int]:
 
 
 class _OdsScan:
-    """An OpenDocument sheet gives no addresses, but says how often each row and cell repeats.
+    """Measures the sheets of an OpenDocument workbook.
 
-    Of a repeated cell, only the first and last row and column are noted.
+    They give no addresses, but say how often each row and cell repeats. Of a repeated cell, only
+    the first and last row and column are noted.
     """
 
     def __init__(self, part: IO[bytes]) -> None:
         self.extents = [Extent()]
-        self._rows, self._column = range(0), 0
+        self._rows = range(0)
+        self._column = 0
         parser = expat.ParserCreate(namespace_separator=" ")
         parser.StartElementHandler = self._start
         parser.ParseFile(part)
@@ -167,7 +178,8 @@ class _OdsScan:
                 self._rows = range(0)
             case "table-row":
                 height = int(attributes.get(f"{_ODS_TABLE}number-rows-repeated", 1))
-                self._rows, self._column = range(self._rows.stop, self._rows.stop + height), 0
+                self._rows = range(self._rows.stop, self._rows.stop + height)
+                self._column = 0
             case "table-cell" | "covered-table-cell":
                 width = int(attributes.get(f"{_ODS_TABLE}number-columns-repeated", 1))
                 if _ODS_VALUE_TYPE in attributes:

@@ -1,4 +1,4 @@
-"""What a file is by its first bytes, to explain why it cannot be read as its name says."""
+"""Tells what a file is by its first bytes, to explain why it cannot be read as its name says."""
 
 import zipfile
 from contextlib import suppress
@@ -47,7 +47,7 @@ _WORKBOOKS = {
     "xl/workbook.bin": _Form("an Excel binary workbook", (".xlsb",)),
     "content.xml": _Form("an OpenDocument workbook", (".ods",)),
 }
-_HEAD = 512
+_HEAD_BYTES = 512
 
 
 def refuse_misnamed(path: Path, name: str) -> None:
@@ -63,7 +63,7 @@ def refuse_misnamed(path: Path, name: str) -> None:
             raise InputError(f"{name} is {form.description}. End its name with {form.suffixes[0]}.")
         if suffix in COMPRESSIONS:
             with pa.input_stream(path, COMPRESSIONS[suffix]) as stream:
-                inner = _form_of(stream.read(_HEAD))
+                inner = _form_of(stream.read(_HEAD_BYTES))
             if inner:
                 raise InputError(
                     f"{name} is {form.description}, and what it holds is not text. Unpack it first."
@@ -72,7 +72,7 @@ def refuse_misnamed(path: Path, name: str) -> None:
 
 def _form_of_file(path: Path) -> _Form | None:
     with path.open("rb") as file:
-        form = _form_of(file.read(_HEAD))
+        form = _form_of(file.read(_HEAD_BYTES))
     if form is not _ZIP:
         return form
     with zipfile.ZipFile(path) as archive:
@@ -81,5 +81,9 @@ def _form_of_file(path: Path) -> _Form | None:
 
 
 def _form_of(head: bytes) -> _Form | None:
-    matches = (form for (at, start), form in _SIGNATURES.items() if head.startswith(start, at))
+    matches = (
+        form
+        for (offset, signature), form in _SIGNATURES.items()
+        if head.startswith(signature, offset)
+    )
     return next(matches, None)

@@ -1,4 +1,4 @@
-"""SAS, SPSS and Stata files, with the names that they give their codes."""
+"""Reads SAS, SPSS and Stata files, with the names that they give their codes."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -31,54 +31,69 @@ type _Load = Callable[..., tuple[Any, Any]]
 
 
 def read(path: Path, wanted: Wanted) -> Table:
+    """Read the wanted columns of a statistical package's file, without its empty rows."""
     mapping = wanted.mapping
     encoding = mapping.encoding if "encoding" in mapping.model_fields_set else None
     load = partial(_READERS[path.suffix.lower()], path, encoding=encoding)
     try:
-        _, facts = load(metadataonly=True)
-        wanted.require_within_limits(facts.number_rows or 0, facts.number_columns)
-        found, absent = wanted.locate(header := facts.column_names)
-        columns = _columns(load, header, found, wanted)
+        _, metadata = load(metadataonly=True)
+        wanted.require_within_limits(metadata.number_rows or 0, metadata.number_columns)
+        header = metadata.column_names
+        positions, absent = wanted.locate(header)
+        columns = _columns(load, header, positions, wanted)
         rows = len(next(iter(columns.values()), []))
-        every = chain(columns.values(), _undecoded(load)) if columns else ()
-        blank = typed.blank_rows(every, rows)
+        all_columns = chain(columns.values(), _undecoded(load)) if columns else ()
+        is_blank = typed.blank_rows(all_columns, rows)
     except _FILE_ERRORS as error:
         raise InputError(
             f"{wanted.name} cannot be read: {error}. If it is the text, a mapping can give its "
             "encoding."
         ) from None
-    labels = {name: facts.variable_value_labels.get(header[found[name]], {}) for name in columns}
-    return replace(typed.without(blank, columns, wanted, absent), labels=labels)
+    labels_by_heading = metadata.variable_value_labels
+    labels = {name: labels_by_heading.get(header[positions[name]], {}) for name in columns}
+    return replace(typed.without(is_blank, columns, wanted, absent), labels=labels)
 
 
 def _columns(
-    load: _Load, header: list[str], found: dict[str, int], wanted: Wanted
+    load: _Load, header: list[str], positions: dict[str, int], wanted: Wanted
 ) -> dict[str, Any]:
-    """The found columns. pyreadstat doesn't say which one failed, so a failure is halved."""
-    if not found:
+    """Load the columns at these positions.
+
+    pyreadstat doesn't say which column failed, so after a failure each half is tried alone.
+    """
+    if not positions:
         return {}
     try:
-        frame, facts = load(usecols=list({header[at] for at in found.values()}))
+        frame, metadata = load(usecols=list({header[position] for position in positions.values()}))
     except (*_FILE_ERRORS, *_DATE_ERRORS) as error:
-        names = list(found)
+        names = list(positions)
         is_text = isinstance(error, UnicodeError) or "encoding" in str(error)
         if isinstance(error, _FILE_ERRORS) and not is_text:
             raise
         if len(names) == 1:
             wanted.leave_out(names[0], _BAD_TEXT if is_text else _BAD_DATE)
             return {}
-        first, second = (
-            _columns(load, header, {name: found[name] for name in half}, wanted)
-            for half in (names[: len(names) // 2], names[len(names) // 2 :])
-        )
-        return first | second
-    singles = (name for name, kind in facts.readstat_variable_types.items() if kind == "float")
-    frame = frame.astype({name: "float32" for name in singles if frame[name].dtype.kind == "f"})
-    return {name: typed.from_series(frame[header[at]]) for name, at in found.items()}
+        middle = len(names) // 2
+        columns: dict[str, Any] = {}
+        for half in (names[:middle], names[middle:]):
+            columns |= _columns(load, header, {name: positions[name] for name in half}, wanted)
+        return columns
+    single_precision = (
+        name for name, kind in metadata.readstat_variable_types.items() if kind == "float"
+    )
+    frame = frame.astype(
+        {name: "float32" for name in single_precision if frame[name].dtype.kind == "f"}
+    )
+    return {
+        name: typed.from_series(frame[header[position]]) for name, position in positions.items()
+    }
 
 
 def _undecoded(load: _Load) -> Iterator[Any]:
-    """Every column, only to tell an empty row from a patient's. Any byte is a letter in Latin-1."""
+    """Yield every column, only to tell an empty row from a patient's.
+
+    It is read as Latin-1, in which any byte is a letter.
+    """
     frame, _ = load(encoding="latin1", disable_datetime_conversion=True)
     for _, series in frame.items():
         yield typed.from_series(series)

@@ -1,4 +1,4 @@
-"""Keeping a workbook's memory in proportion to its filled cells, when some lie far from the rest.
+"""Keeps a workbook's memory in proportion to its filled cells, when some lie far from the rest.
 
 An .xlsx workbook is copied in memory with its long runs of empty rows and columns shortened.
 Any workbook that is still mostly empty is refused.
@@ -25,9 +25,11 @@ from fedcohort_core.arrays import Array
 from fedcohort_core.errors import InputError
 
 # A sheet may span this many cells, and as many more for each filled cell of the workbook.
-MAX_AREA, MAX_AREA_FOR_EACH_FILLED = 2**22, 50
+MAX_AREA = 2**22
+MAX_AREA_FOR_EACH_FILLED = 50
 # Past this, a copy saves enough memory to be worth its time.
-_WASTEFUL_AREA, _WASTEFUL_AREA_FOR_EACH_FILLED = 2**19, 4
+_WASTEFUL_AREA = 2**19
+_WASTEFUL_AREA_FOR_EACH_FILLED = 4
 # Shorter runs are left, since a table without a header may have empty columns of its own.
 _LONGEST_STEP = 64
 # A cell that has content, in three groups: the text up to its address, its column and its row.
@@ -37,26 +39,33 @@ _CELL_WITHOUT_ADDRESS = re.compile(rb"<(?:\w+:)?c(?=[\s>])(?![^>]*\sr=)")
 
 @dataclass(frozen=True)
 class Axis:
-    """Where the filled rows, or columns, are in the user's workbook and in the copy, from 0."""
+    """The positions of the filled rows, or columns, in the user's workbook and in the copy.
+
+    Both count from 0.
+    """
 
     original: Array
     moved: Array
 
     @classmethod
     def shortened(cls, filled: set[int]) -> Axis:
-        original = np.array(sorted(filled | {0}))
-        return cls(original, np.cumsum(np.minimum(np.diff(original, prepend=0), _LONGEST_STEP)))
+        """Make the axis on which each long run of empty positions is cut short."""
+        original: Array = np.array(sorted(filled | {0}))
+        steps: Array = np.diff(original, prepend=0)
+        shortened_steps: Array = np.minimum(steps, _LONGEST_STEP)
+        return cls(original, np.cumsum(shortened_steps))
 
     def to_copy(self, positions: Array | list[int]) -> Array:
-        """An empty position stays empty, and stays between the same filled ones."""
+        """Find positions in the copy. An empty one stays between the same filled ones."""
         return _translated(positions, self.original, self.moved)
 
     def to_original(self, positions: Array | list[int]) -> Array:
+        """Find the copy's positions in the user's workbook."""
         return _translated(positions, self.moved, self.original)
 
 
 def _translated(positions: Array | list[int], old: Array, new: Array) -> Array:
-    """Each position keeps its distance from the filled one before it, as far as there is room."""
+    """Move each position with the filled one before it, as far as there is room after that."""
     before: Array = np.searchsorted(old, positions, side="right") - 1
     ends: Array = np.append(new[1:] - 1, np.iinfo(int).max)
     offsets: Array = positions - old[before]
@@ -77,14 +86,17 @@ class CompactWorkbook:
 
 
 def compact(path: Path, name: str) -> CompactWorkbook:
-    """The workbook, or a copy with its stray cells moved in. name: what to call it in messages."""
+    """Return the workbook, or a copy with its stray cells moved in.
+
+    name: what to call it in messages.
+    """
     if path.suffix.lower() == ".xls":
         _require_dense(extents_of_xls(path), name)
         return CompactWorkbook(path)
     with zipfile.ZipFile(path) as archive:
         sheets = [sheet for sheet in extents(archive) if sheet.filled]
-        wasteful = _WASTEFUL_AREA + _WASTEFUL_AREA_FOR_EACH_FILLED * _filled(sheets)
-        if any(sheet.area > wasteful for sheet in sheets) and _can_move_cells(archive):
+        wasteful_area = _WASTEFUL_AREA + _WASTEFUL_AREA_FOR_EACH_FILLED * _filled(sheets)
+        if any(sheet.area > wasteful_area for sheet in sheets) and _can_move_cells(archive):
             rows = Axis.shortened({row for sheet in sheets for row in sheet.rows})
             columns = Axis.shortened({column for sheet in sheets for column in sheet.columns})
             if max(_area_in_copy(sheet, rows, columns) for sheet in sheets) <= _limit(sheets):
@@ -113,7 +125,10 @@ def _require_dense(sheets: list[Extent], name: str) -> None:
 
 
 def _can_move_cells(archive: zipfile.ZipFile) -> bool:
-    """A cell without an address follows the one before it, and would be parted from its row."""
+    """Whether it is an .xlsx workbook in which every cell has an address.
+
+    A cell without an address follows the one before it, and would be parted from its row.
+    """
     if "xl/workbook.xml" not in archive.namelist():
         return False
     for name in filter(is_sheet, archive.namelist()):
@@ -130,7 +145,7 @@ def _area_in_copy(sheet: Extent, rows: Axis, columns: Axis) -> int:
 
 
 def _copy(archive: zipfile.ZipFile, rows: Axis, columns: Axis) -> io.BytesIO:
-    """Only the cells' addresses change. Merged ranges keep the original ones."""
+    """Copy a workbook with new addresses for its cells. Merged ranges keep the original ones."""
     new_row = dict(zip(rows.original.tolist(), rows.moved.tolist(), strict=True))
     new_letters = {
         original: column_letters(moved).encode()
@@ -139,7 +154,9 @@ def _copy(archive: zipfile.ZipFile, rows: Axis, columns: Axis) -> io.BytesIO:
 
     def moved_cell(cell: re.Match[bytes]) -> bytes:
         start, letters, row = cell.groups()
-        return b"%b%b%d" % (start, new_letters[column_index(letters)], new_row[int(row) - 1] + 1)
+        moved_letters = new_letters[column_index(letters)]
+        moved_row = new_row[int(row) - 1] + 1
+        return b"%b%b%d" % (start, moved_letters, moved_row)
 
     memory = io.BytesIO()
     with zipfile.ZipFile(memory, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as copy:

@@ -1,4 +1,4 @@
-"""The suffixes by which a table's form is known."""
+"""Lists the suffixes by which a table's form is known."""
 
 # The module that reads each form. A file with any other suffix is delimited text.
 READERS = {

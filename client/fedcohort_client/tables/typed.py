@@ -1,4 +1,4 @@
-"""Columns that come with types of their own, made to read as their text would."""
+"""Makes columns that come with types of their own read as their text would."""
 
 from collections.abc import Callable, Iterable
 from decimal import Decimal
@@ -23,33 +23,42 @@ class UnreadableColumnError(Exception):
 
 
 def from_frame(frame: pd.DataFrame, wanted: Wanted) -> Table:
-    found, absent = wanted.locate(list(frame.columns))
+    """Read the wanted columns of a data frame."""
+    positions, absent = wanted.locate(list(frame.columns))
     columns = readable(
-        found, lambda at: from_series(frame.iloc[:, at], wanted.mapping.decimal), wanted
+        positions,
+        lambda position: from_series(frame.iloc[:, position], wanted.mapping.decimal),
+        wanted,
     )
     return wanted.table(columns, np.arange(1, len(frame) + 1), absent)
 
 
-def readable(found: dict[str, int], read: Callable[[int], Any], wanted: Wanted) -> dict[str, Any]:
-    """The found columns that can be read. read: gives the column at a position."""
+def readable(
+    positions: dict[str, int], read: Callable[[int], Any], wanted: Wanted
+) -> dict[str, Any]:
+    """Read each located column, and leave out or refuse one that cannot be read.
+
+    read: gives the column at a position.
+    """
     columns = {}
-    for name, at in found.items():
+    for name, position in positions.items():
         try:
-            columns[name] = read(at)
+            columns[name] = read(position)
         except UnreadableColumnError as error:
             wanted.leave_out(name, str(error))
     return columns
 
 
 def text(cell: object, decimal: str | None) -> str:
-    """A number among texts is written with their decimal mark."""
+    """Write a cell as text. A number gets the decimal mark of the texts around it."""
     if not isinstance(cell, float | Decimal):
         return str(cell).strip()
-    whole = float(cell).is_integer() and abs(float(cell)) < 2**53
-    return f"{cell:.0f}" if whole else str(cell).replace(".", decimal or ".")
+    is_whole = float(cell).is_integer() and abs(float(cell)) < 2**53
+    return f"{cell:.0f}" if is_whole else str(cell).replace(".", decimal or ".")
 
 
 def from_series(series: pd.Series[Any], decimal: str | None = None) -> Any:
+    """Convert a pandas column to a `plain` Arrow one."""
     if series.dtype == object and decimal == ",":
         series = series.map(lambda cell: text(cell, decimal), na_action="ignore")
     cells = series if series.dtype.kind in "biuf" else series.astype("string")
@@ -57,20 +66,19 @@ def from_series(series: pd.Series[Any], decimal: str | None = None) -> Any:
 
 
 def plain(column: Any) -> Any:
-    """Text, whole numbers, doubles or flags, with null for a missing cell."""
+    """Cast an Arrow column to text, whole numbers, doubles or flags, with null where missing."""
     if pa.types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)
     if pa.types.is_decimal(column.type) and column.type.scale:
         column = column.cast(pa.string()).cast(pa.float64())
     if pa.types.is_floating(column.type):
         column = pc.if_else(pc.is_nan(column), None, column)
-        # By way of its shortest text, a single-precision 0.1 stays 0.1.
-        column = (
-            column if column.type == pa.float64() else column.cast(pa.string()).cast(pa.float64())
-        )
+        if column.type != pa.float64():
+            # By way of its shortest text, a single-precision 0.1 stays 0.1.
+            column = column.cast(pa.string()).cast(pa.float64())
         values = column.fill_null(0).to_numpy()
-        whole = (values == np.rint(values)).all() and np.abs(values).max(initial=0) < 2**53
-        return column.cast(pa.int64()) if whole else column
+        is_whole = (values == np.rint(values)).all() and np.abs(values).max(initial=0) < 2**53
+        return column.cast(pa.int64()) if is_whole else column
     if pa.types.is_integer(column.type) or pa.types.is_boolean(column.type):
         return column
     try:
@@ -85,25 +93,28 @@ def plain(column: Any) -> Any:
 
 
 def undecoded(column: Any) -> Any:
-    """A column that the study doesn't use, with any text as bytes, since it may be malformed."""
+    """Cast any text in a column that the study doesn't use to bytes, as it may be malformed."""
     is_text = pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
     return column.cast(pa.large_binary()) if is_text else column
 
 
 def blank_rows(columns: Iterable[Any], rows: int) -> Array:
-    """[row]: whether every cell is empty. Columns are taken only while that is in doubt."""
-    blank = np.ones(rows, dtype=bool)
+    """Return [row] whether every cell is empty. Columns are taken only while that is in doubt."""
+    is_blank = np.ones(rows, dtype=bool)
     for column in columns:
-        empty = pc.is_null(column, nan_is_null=True)
+        is_empty = pc.is_null(column, nan_is_null=True)
         if pa.types.is_string(column.type):
-            empty = pc.equal(pc.utf8_trim_whitespace(column), "").fill_null(True)
+            is_empty = pc.equal(pc.utf8_trim_whitespace(column), "").fill_null(True)
         elif pa.types.is_binary(column.type) or pa.types.is_large_binary(column.type):
-            empty = pc.match_substring_regex(column, _SPACES).fill_null(True)
-        if not (blank := blank & np.asarray(empty)).any():
+            is_empty = pc.match_substring_regex(column, _SPACES).fill_null(True)
+        is_blank = is_blank & np.asarray(is_empty)
+        if not is_blank.any():
             break
-    return blank
+    return is_blank
 
 
-def without(blank: Array, columns: dict[str, Any], wanted: Wanted, absent: list[str]) -> Table:
-    kept = {name: own.filter(~blank) if blank.any() else own for name, own in columns.items()}
-    return wanted.table(kept, np.flatnonzero(~blank) + 1, absent)
+def without(is_blank: Array, columns: dict[str, Any], wanted: Wanted, absent: list[str]) -> Table:
+    """Make the table of these columns, without its blank rows."""
+    if is_blank.any():
+        columns = {name: column.filter(~is_blank) for name, column in columns.items()}
+    return wanted.table(columns, np.flatnonzero(~is_blank) + 1, absent)

@@ -1,4 +1,4 @@
-"""A zip file that holds one table, which is unpacked for as long as it is being read."""
+"""Unpacks a zip file that holds one table, for as long as the table is being read."""
 
 import lzma
 import re
@@ -30,7 +30,7 @@ def holds_one_table(path: Path) -> bool:
 
 
 def only_table(path: Path) -> zipfile.ZipInfo:
-    """The one table in a zip file. Refuses a zip file with several, or with none."""
+    """Find the one table in a zip file, and refuse a zip file with several or with none."""
     with _opened(path) as archive:
         members = _members(archive)
     tables = _tables(members)
@@ -45,7 +45,7 @@ def only_table(path: Path) -> zipfile.ZipInfo:
 
 @contextmanager
 def unpacked(path: Path) -> Iterator[tuple[Path, str]]:
-    """The one table as a temporary file, and what to call it in messages."""
+    """Yield the one table as a temporary file, and what to call it in messages."""
     member = only_table(path)
     name = f"{path}/{member.filename}"
     if member.flag_bits & _ENCRYPTED:
@@ -98,14 +98,16 @@ def _tables(members: list[zipfile.ZipInfo]) -> list[zipfile.ZipInfo]:
 
 
 def _path(member: zipfile.ZipInfo) -> PurePosixPath:
-    """Some Windows programs separate a zip file's folders with backslashes."""
+    """Return a member's path, in which some Windows programs separate folders by backslashes."""
     return PurePosixPath(PureWindowsPath(member.filename).as_posix())
 
 
 def _suffix(member: zipfile.ZipInfo) -> str:
-    """The suffix in lower case, apart from any that says how the file is compressed."""
+    """Return the suffix in lower case, apart from any that says how the file is compressed."""
     path = _path(member)
-    return (path.with_suffix("") if path.suffix.lower() in COMPRESSIONS else path).suffix.lower()
+    if path.suffix.lower() in COMPRESSIONS:
+        path = path.with_suffix("")
+    return path.suffix.lower()
 
 
 def _listed(members: list[zipfile.ZipInfo]) -> str:
