@@ -1,1 +1,1 @@
-"""Drafting a study from a table, for `init`."""
+"""Drafts a study from a table, for `fedcohort init`."""

@@ -1,9 +1,9 @@
-"""What a column seems to be: the identifier, something to leave out, a number or a category."""
+"""Guesses what a column is: the identifier, something to leave out, a number or a category."""
 
 import math
 import re
 from statistics import NormalDist
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,8 @@ from fedcohort.drafting.column import MOST_LEVELS, Column, as_written
 from fedcohort_core.arrays import Array
 from fedcohort_core.site.site import MIN_CELL
 
-_MOST_CODES, _FEW = 6, 10
+_MOST_CODES = 6
+_FEW = 10
 # A range reaches this many standard deviations from the median.
 _DEVIATIONS = 6
 _CONSTANT = "it is empty, or nearly constant"
@@ -35,20 +36,43 @@ _PLACE = "site|hospital|centre|center|clinic|institution|dataset|split|fold"
 _SITE = rf"(study )?({_PLACE})( {_SERIAL}| name)?"
 
 
+class Feature(NamedTuple):
+    """A column as a study would read it.
+
+    entry: its line in [features].
+    values: [row] the number or the level's code, or NaN where the entry counts it as missing.
+    """
+
+    entry: dict[str, Any]
+    values: Array
+
+
 def _called(column: Column, pattern: str) -> bool:
     return bool(re.fullmatch(pattern, " ".join(column.words)))
 
 
 def choose_identifier(columns: list[Column]) -> Column | None:
-    """A patient's before a visit's, which would split a patient."""
-    patients = [c for c in columns if _called(c, _PATIENT) and c.kinds > _FEW]
-    others = (c for c in columns if not _called(c, f"{_SITE}|{_PERSONAL}") and _identifies(c))
-    candidates = (
-        c
-        for c in others
-        if _called(c, "id|record") or _numbers_the_enrolled(c) or c.kinds > len(c.patient) / 2
+    """Find the column that identifies patients, if there is one.
+
+    The one with the fewest values is taken, since a visit's identifier would split a patient.
+    """
+    candidates = [
+        column for column in columns if _called(column, _PATIENT) and column.distinct_count > _FEW
+    ]
+    if not candidates:
+        candidates = list(filter(_may_identify_patients, columns))
+    return min(candidates, key=lambda column: column.distinct_count, default=None)
+
+
+def _may_identify_patients(column: Column) -> bool:
+    """Whether it is an identifier, and not that of something that many patients share."""
+    if _called(column, f"{_SITE}|{_PERSONAL}") or not _identifies(column):
+        return False
+    return (
+        _called(column, "id|record")
+        or _numbers_the_enrolled(column)
+        or column.distinct_count > len(column.patient) / 2
     )
-    return min(patients or candidates, key=lambda column: column.kinds, default=None)
 
 
 def _numbers_the_enrolled(column: Column) -> bool:
@@ -56,122 +80,159 @@ def _numbers_the_enrolled(column: Column) -> bool:
 
     With few values, such a name belongs to a trial in a pooled table, or counts a patient's rows.
     """
-    return _called(column, _ENROLLED) and column.kinds > 2 * _FEW
+    return _called(column, _ENROLLED) and column.distinct_count > 2 * _FEW
 
 
 def _identifies(column: Column) -> bool:
+    """Whether a column is an identifier of anything, by its name or by its values."""
     if _numbers_the_enrolled(column):
         return True
-    if _called(column, f"{_PATIENT}|{_ID}") and (column.kinds > _FEW or "id" in column.words):
+    has_many_values = column.distinct_count > _FEW
+    if _called(column, f"{_PATIENT}|{_ID}") and (has_many_values or "id" in column.words):
         return True
-    if column.kinds <= 2 * _FEW:
+    if column.distinct_count <= 2 * _FEW:
         return False
-    if not column.is_numeric:
-        return column.kinds > 0.9 * int(np.sum(column.levels[1] >= 0)) and not column.is_date
-    values, rows = column.values, column.numbers.values[~np.isnan(column.numbers.values)]
-    if not column.is_whole or (values[0] < 1e4 and column.kinds < 0.98 * len(rows)):
+    if column.is_numeric:
+        return _is_serial_number(column)
+    filled_cells = int(np.sum(column.levels.codes >= 0))
+    return column.distinct_count > 0.9 * filled_cells and not column.is_date
+
+
+def _is_serial_number(column: Column) -> bool:
+    values = column.values
+    smallest = values[0]
+    cells: Array = column.numbers.values[~np.isnan(column.numbers.values)]
+    if not column.is_whole or (smallest < 1e4 and len(values) < 0.98 * len(cells)):
         return False
-    counts_up = np.ptp(values) < 2 * len(values) or (np.diff(rows) > 0).all()
+    if _called(column, f".* {_SERIAL}|.*(nummer|numero)"):
+        return True
+    seldom_repeats = len(values) > 0.98 * len(cells)
+    counts_up = np.ptp(values) < 2 * len(values) or (np.diff(cells) > 0).all()
     # Measurements heap up in the middle of their range, and serial numbers don't.
-    even = values[0] >= 1e5 and np.ptp(np.percentile(values, [25, 75])) > 0.4 * np.ptp(values)
-    numbered = _called(column, f".* {_SERIAL}|.*(nummer|numero)")
-    return bool(
-        numbered or (len(values) > 0.98 * len(rows) and (counts_up or even or values[0] >= 1e8))
-    )
+    quartiles: Array = np.percentile(values, [25, 75])
+    is_spread_evenly = smallest >= 1e5 and np.ptp(quartiles) > 0.4 * np.ptp(values)
+    return bool(seldom_repeats and (counts_up or is_spread_evenly or smallest >= 1e8))
 
 
 def objection(column: Column) -> str | None:
-    many = column.kinds > _FEW and not (column.is_numeric and not column.is_whole)
+    """Say why a column must not be a feature, or return None if it may be."""
+    has_fractions = column.is_numeric and not column.is_whole
+    is_varied = column.distinct_count > _FEW and not has_fractions
     if _called(column, _SITE):
         return "it seems to name the site or the split"
-    if _called(column, f"{_PERSON}|{_STAFF}") or (many and _called(column, _PERSONAL)):
+    if _called(column, f"{_PERSON}|{_STAFF}") or (is_varied and _called(column, _PERSONAL)):
         return "it may identify a person"
     if _identifies(column):
         return "it looks like an identifier"
-    if (many and "date" in column.words) or (not column.is_numeric and column.is_date):
+    if (is_varied and "date" in column.words) or (not column.is_numeric and column.is_date):
         return "it is a date, which may identify a patient"
     return None
 
 
-def entry_of(column: Column) -> tuple[dict[str, Any], Array] | str:
-    """Its entry in [features] and [row] its values; or why it has none.
+def entry_of(column: Column) -> Feature | str:
+    """Describe a column as a feature, or say why it cannot be one.
 
     A rare value leaves the same trace in the entry as an empty cell, so none is seen to exist.
     """
-    if column.is_numeric and (
-        column.table.mapping.of(column.name).converts or not _is_coded(column)
-    ):
+    is_converted = column.table.mapping.of(column.name).converts
+    if column.is_numeric and (is_converted or not _is_coded(column)):
         return _number(column)
-    (levels, codes), common = column.levels, column.patients >= MIN_CELL
+    return _category(column)
+
+
+def _category(column: Column) -> Feature | str:
+    levels, codes = column.levels
     if len(levels) > _FEW and all(re.match(r"-?[\d.,]+ ?\D+$", str(level)) for level in levels):
         return "its cells have a unit or a sign such as % after each number"
-    kept = np.append(common, False)[codes]
-    if common.sum() > MOST_LEVELS or kept.sum() < np.sum(codes >= 0) / 2:
+    listed = column.common_levels
+    is_listed = _has_common_level(column)
+    if len(listed) > MOST_LEVELS or is_listed.sum() < np.sum(codes >= 0) / 2:
         return "it has too many different values"
-    if common.sum() < 2:
+    if len(listed) < 2:
         return _CONSTANT
-    listed = [level for level, is_common in zip(levels, common, strict=True) if is_common]
     if not any(isinstance(level, str) for level in listed):
         listed.sort()
     entry = {"type": "category", "levels": listed}
-    return entry | ({} if kept.all() else {"invalid": "missing"}), np.where(kept, codes, np.nan)
+    if not is_listed.all():
+        entry["invalid"] = "missing"
+    return Feature(entry, np.where(is_listed, codes, np.nan))
+
+
+def _has_common_level(column: Column) -> Array:
+    """Whether each row has one of the common levels, as [row]."""
+    # The code of a missing cell is -1, which takes the last place.
+    is_common: Array = np.append(column.patients >= MIN_CELL, False)
+    return np.asarray(is_common[column.levels.codes])
 
 
 def _is_coded(column: Column) -> bool:
     """Whether a numeric column holds a few common codes, apart from a handful of patients."""
-    if column.kinds >= _MOST_CODES + MIN_CELL:
+    if column.distinct_count >= _MOST_CODES + MIN_CELL:
         return False
-    (levels, codes), common = column.levels, column.patients >= MIN_CELL
-    listed = [level for level, is_common in zip(levels, common, strict=True) if is_common]
+    listed = column.common_levels
     has_fractions = any(isinstance(level, float) for level in listed)
-    others = column.count(np.append(~common, False)[codes])
-    return others < MIN_CELL and len(listed) <= (2 if has_fractions else _MOST_CODES)
+    has_rare_level = (column.levels.codes >= 0) & ~_has_common_level(column)
+    most_codes = 2 if has_fractions else _MOST_CODES
+    return column.count(has_rare_level) < MIN_CELL and len(listed) <= most_codes
 
 
-def _number(column: Column) -> tuple[dict[str, Any], Array] | str:
-    own, cells = column.table.mapping.of(column.name), column.numbers.values
-    codes = _sentinels(column.values)
-    values = np.where(np.isin(cells, codes), np.nan, cells) * own.multiply + own.add
-    if column.count(known := ~np.isnan(values)) <= 2 * MIN_CELL:
+def _number(column: Column) -> Feature | str:
+    unit = column.table.mapping.of(column.name)
+    cells = column.numbers.values
+    sentinels = _sentinels(column.values)
+    values: Array = np.where(np.isin(cells, sentinels), np.nan, cells) * unit.multiply + unit.add
+    is_known = ~np.isnan(values)
+    if column.count(is_known) <= 2 * MIN_CELL:
         return "too few patients have it"
-    if (ends := _range(values[known], column.patient[known])) is None:
+    ends = _range(values[is_known], column.patient[is_known])
+    if ends is None:
         return _CONSTANT
     entry: dict[str, Any] = {"type": "number", "range": ends}
-    if common_codes := [code for code in codes if column.count(cells == code) >= MIN_CELL]:
-        entry["missing"] = common_codes
-    values[(values < ends[0]) | (values > ends[1])] = np.nan
-    if (np.isnan(values) & ~np.isin(cells, common_codes)).any():
+    common_sentinels = [code for code in sentinels if column.count(cells == code) >= MIN_CELL]
+    if common_sentinels:
+        entry["missing"] = common_sentinels
+    low, high = ends
+    values[(values < low) | (values > high)] = np.nan
+    if (np.isnan(values) & ~np.isin(cells, common_sentinels)).any():
         entry["invalid"] = "missing"
-    return entry, values
+    return Feature(entry, values)
 
 
 def _sentinels(values: Array) -> list[int]:
-    """The usual codes for a missing value, where they stand far from all the other values."""
-    if len(rest := values[~np.isin(values, _SENTINELS)]) < 2:
+    """Find the usual codes for a missing value, where they stand far from all the other values."""
+    ordinary = values[~np.isin(values, _SENTINELS)]
+    if len(ordinary) < 2:
         return []
-    low, high = rest[0] - np.ptp(rest), rest[-1] + np.ptp(rest)
-    low = min(rest[0] / 2, 0) if rest[0] >= _FEW else low
+    smallest = ordinary[0]
+    span = np.ptp(ordinary)
+    low = 0 if smallest >= _FEW else smallest - span
+    high = ordinary[-1] + span
     return [code for code in _SENTINELS if code in values and not low <= code <= high]
 
 
 def _range(values: Array, patient: Array) -> list[float] | None:
-    """Round numbers well outside the data, or None if nearly all patients have one value.
+    """Choose round numbers well outside the data, or None if nearly all patients have one value.
 
     The ends are extrapolated from the tenth highest and the tenth lowest patient, as if the values
     were normal on either side of the median. So no rarer extreme can move them.
     """
-    lowest, highest = np.full((2, patient.max() + 1), [[np.inf], [-np.inf]])
-    np.minimum.at(lowest, patient, values)
-    np.maximum.at(highest, patient, values)
-    low = float(np.partition(lowest, MIN_CELL - 1)[MIN_CELL - 1])
-    high = float(np.partition(highest, -MIN_CELL)[-MIN_CELL])
+    minimum_of_patient = np.full(patient.max() + 1, np.inf)
+    maximum_of_patient = np.full(patient.max() + 1, -np.inf)
+    np.minimum.at(minimum_of_patient, patient, values)
+    np.maximum.at(maximum_of_patient, patient, values)
+    low = float(np.partition(minimum_of_patient, MIN_CELL - 1)[MIN_CELL - 1])
+    high = float(np.partition(maximum_of_patient, -MIN_CELL)[-MIN_CELL])
     if low >= high:
         return None
-    median, half = float(np.clip(np.median(values), low, high)), (high - low) / 2
-    stretch = _DEVIATIONS / NormalDist().inv_cdf(1 - MIN_CELL / np.isfinite(lowest).sum())
-    below, above = stretch * max(median - low, half), stretch * max(high - median, half)
-    step = 10.0 ** math.floor(math.log10((below + above) / 4))
-    ends = math.floor((median - below) / step) * step, math.ceil((median + above) / step) * step
-    return [
-        as_written(f"{end:.12g}") for end in (max(ends[0], 0) if low >= 0 else ends[0], ends[1])
-    ]
+    median = float(np.clip(np.median(values), low, high))
+    half_span = (high - low) / 2
+    patients = np.isfinite(minimum_of_patient).sum()
+    stretch = _DEVIATIONS / NormalDist().inv_cdf(1 - MIN_CELL / patients)
+    reach_below = stretch * max(median - low, half_span)
+    reach_above = stretch * max(high - median, half_span)
+    step = 10.0 ** math.floor(math.log10((reach_below + reach_above) / 4))
+    bottom = math.floor((median - reach_below) / step) * step
+    top = math.ceil((median + reach_above) / step) * step
+    if low >= 0:
+        bottom = max(bottom, 0)
+    return [as_written(f"{end:.12g}") for end in (bottom, top)]
