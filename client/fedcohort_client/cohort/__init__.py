@@ -1,1 +1,1 @@
-"""From raw records to a cohort, on DuckDB. Nothing here leaves the site."""
+"""Turns raw records into a cohort, on DuckDB. Nothing here leaves the site."""

@@ -1,4 +1,4 @@
-"""A cohort from a folder of raw records, or from PostgreSQL."""
+"""Builds a cohort from a folder of raw records, or from PostgreSQL."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,7 +31,8 @@ _SETTINGS = {
 
 @dataclass(frozen=True)
 class Built:
-    """
+    """A site's cohort, with an account of the patients and rows that it leaves out.
+
     table: Arrow; patient_id, index_date, outcome and the features of each patient kept.
     trace: Arrow; patient_id, entry_date, excluded_by, site and unmapped counts of every patient.
     counts: rows read and set aside, by what they are.
@@ -50,7 +51,10 @@ def build(
     site_column: str | None = None,
     mapping: SiteMapping = NO_MAPPING,
 ) -> Built:
-    """source: a folder, or a postgresql:// address. What exceeds memory goes to disk."""
+    """Build a cohort from a site's raw records. What exceeds memory goes to disk.
+
+    source: a folder, or a postgresql:// address.
+    """
     with scratch_folder() as scratch:
         if isinstance(source, str):
             from fedcohort_client.cohort.reading import postgres
@@ -82,17 +86,22 @@ def _built(
     shortfalls.count(database, cohort, units)
     events.find(database, cohort, units)
     rules.apply(database, cohort)
+    unmapped_codes, unmapped_units = UNMAPPED
     trace = database.arrow(
         f"""SELECT patient_id, entry::DATE AS entry_date, excluded_by, site,
-            coalesce(codes, 0) AS {UNMAPPED[0]}, coalesce(units, 0) AS {UNMAPPED[1]}
+            coalesce(codes, 0) AS {unmapped_codes}, coalesce(units, 0) AS {unmapped_units}
         FROM trace LEFT JOIN unmapped USING (id) ORDER BY id"""
     )
     return Built(features.table(database, cohort, units), trace, database.counts, lacking)
 
 
 def attrition(cohort: Cohort, trace: Any) -> Array:
-    """[count or patients, each step and then each kind of unmapped row]"""
+    """Count the patients whom each step excludes, and then each kind of unmapped row.
+
+    Returns [2, step or kind]: the counts, and the number of patients behind each.
+    """
     removed = [pc.sum(pc.equal(trace["excluded_by"], step)).as_py() or 0 for step in cohort.steps]
-    unmapped = [trace[kind].to_numpy() for kind in UNMAPPED]
-    counts, patients = ([*removed, *map(total, unmapped)] for total in (np.sum, np.count_nonzero))
+    unmapped_rows = [trace[kind].to_numpy() for kind in UNMAPPED]
+    counts = [*removed, *map(np.sum, unmapped_rows)]
+    patients = [*removed, *map(np.count_nonzero, unmapped_rows)]
     return np.array([counts, patients], dtype=float)

@@ -1,4 +1,4 @@
-"""Matching ICD codes to code sets and to CCS categories, in the form that `plain` gives."""
+"""Matches ICD codes to code sets and to CCS categories, in the form that `plain` gives."""
 
 import gzip
 import re
@@ -13,13 +13,14 @@ _DIABETES_OF_WHO = "E12", "E14"
 
 
 def split(cell: str | None) -> list[str]:
-    """The codes of a cell, which may list several, as a dagger's and its asterisk's."""
+    """Split a cell into its codes. It may list several, as a dagger's and its asterisk's."""
     parts = re.split(r"[\s;|/]+|,(?=\s|[A-Za-z])", cell or "")
-    return [part for part in parts if re.match(r"[A-Za-z]\d|\d+[.,]|\d{3}", part)] or [cell or ""]
+    codes = [part for part in parts if re.match(r"[A-Za-z]\d|\d+[.,]|\d{3}", part)]
+    return codes or [cell or ""]
 
 
 def plain(system: str | None, code: str | None) -> str:
-    """In upper case, without dots or daggers, and with the leading zeros that ICD-9 has."""
+    """Write a code in upper case, without dots or daggers, and with ICD-9's leading zeros."""
     category, *detail = re.split("[.,]", (code or "").upper().rstrip("*+!-\N{DAGGER} "))
     if system == "icd9" and category.isdigit():
         category = category.zfill(3)
@@ -27,13 +28,16 @@ def plain(system: str | None, code: str | None) -> str:
 
 
 def spans(patterns: Sequence[str]) -> list[tuple[str, str]]:
-    """Each prefix, or range of prefixes, as its first and its last."""
-    ends = (pattern.upper().replace(".", "").split("-") for pattern in patterns)
-    return [(own[0], own[-1]) for own in ends]
+    """Turn each prefix, or range of prefixes, into its first and its last prefix."""
+    ranges = (pattern.upper().replace(".", "").split("-") for pattern in patterns)
+    return [(ends[0], ends[-1]) for ends in ranges]
 
 
 def matches(code: str, within: list[tuple[str, str]]) -> bool:
-    """A set that has a diabetes code for every type also has WHO's code for no stated type."""
+    """Whether a code is within any of the spans of a code set.
+
+    A set that has a diabetes code for every type also has WHO's code for no stated type.
+    """
     if code.startswith(_DIABETES_OF_WHO) and all(
         matches(kind + code[3:], within) for kind in ("E10", "E11", "E13")
     ):
@@ -42,21 +46,21 @@ def matches(code: str, within: list[tuple[str, str]]) -> bool:
 
 
 def ccs_category(system: str | None, code: str | None) -> int | None:
-    """A code newer than the map takes the category of its nearest parent."""
+    """Find a code's CCS category. One newer than the map takes that of its nearest parent."""
     if not system or not code:
         return None
     if system == "icd10" and code.startswith(_DIABETES_OF_WHO):
         code = f"E13{code[3:]}"
-    known = _icd9() if system == "icd9" else _icd10()
+    categories = _icd9() if system == "icd9" else _icd10()
     parents = (code[:length] for length in range(len(code), 2, -1))
-    if found := next((parent for parent in parents if parent in known), None):
-        return int(known[found])
+    if nearest := next((parent for parent in parents if parent in categories), None):
+        return int(categories[nearest])
     return _shared_by_children(system).get(code)
 
 
 @cache
 def _shared_by_children(system: str) -> dict[str, int | None]:
-    """The category of each shorter code, such as WHO's, whose longer ones all have the same."""
+    """Find the category of each shorter code, such as WHO's, whose longer ones all agree."""
     shared: dict[str, int | None] = {}
     for code, category in (_icd9() if system == "icd9" else _icd10()).items():
         for parent in (code[:length] for length in range(3, len(code))):

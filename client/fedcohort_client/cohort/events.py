@@ -1,4 +1,4 @@
-"""The table `events(event, id, time)`: each occurrence of each of a cohort's named events."""
+"""Finds each occurrence of each of a cohort's named events."""
 
 from fedcohort_client.cohort import sql
 from fedcohort_client.cohort.database import Database
@@ -8,12 +8,13 @@ from fedcohort_core.cohort.definition import Cohort, Death, Diagnosis, Encounter
 POSITIVE = {"positive", "pos", "detected", "true"}
 NEGATIVE = {"negative", "neg", "not detected", "false"}
 # A result such as "<6.5" meets a threshold only if every value that it allows would.
-AT_LEAST = "converted >= given AND coalesce(comparator, '>') IN ('>', '>=')"
-BELOW = """CASE coalesce(comparator, '<=') WHEN '<=' THEN converted < given
-    WHEN '<' THEN converted <= given ELSE false END"""
+AT_LEAST = "converted >= study_number AND coalesce(comparator, '>') IN ('>', '>=')"
+BELOW = """CASE coalesce(comparator, '<=') WHEN '<=' THEN converted < study_number
+    WHEN '<' THEN converted <= study_number ELSE false END"""
 
 
 def find(database: Database, cohort: Cohort, units: Units) -> None:
+    """Make the table `events(event, id, time)`."""
     names = ", ".join(map(sql.text, cohort.events))
     database.execute(f'CREATE TABLE events (event ENUM ({names}), id INT, "time" TIMESTAMP)')
     for name, event in cohort.events.items():
@@ -22,43 +23,49 @@ def find(database: Database, cohort: Cohort, units: Units) -> None:
 
 
 def _rows(name: str, event: Diagnosis | Encounter | Death) -> str:
-    """A repeated row counts once."""
+    """Write the query for an event's occurrences, in which a repeated row counts once."""
     if isinstance(event, Death):
         return 'SELECT id, death AS "time" FROM fates WHERE death IS NOT NULL'
-    tests = [sql.one_of("kind", event.kinds) if event.kinds else "true"]
+    conditions = [sql.one_of("kind", event.kinds) if event.kinds else "true"]
     if isinstance(event, Encounter):
         moment = '"time"'
         if event.at == "end":
             moment = "ended"
-            tests.append("ended IS NOT NULL AND NOT is_open")
+            conditions.append("ended IS NOT NULL AND NOT is_open")
         return f"""SELECT DISTINCT id, encounter_id, {moment} AS "time" FROM encounters
-            WHERE {" AND ".join(tests)}"""
-    tests.append(f"event = {sql.text(name)}")
+            WHERE {" AND ".join(conditions)}"""
+    conditions.append(f"event = {sql.text(name)}")
     if event.primary:
-        tests.append('"primary"')
-    return f'SELECT DISTINCT id, "time" FROM coded WHERE {" AND ".join(tests)}'
+        conditions.append('"primary"')
+    return f'SELECT DISTINCT id, "time" FROM coded WHERE {" AND ".join(conditions)}'
 
 
 def _lab_rows(event: Lab, units: Units) -> str:
-    """The results that pass each of the event's tests."""
-    result = 'SELECT id, "time", loinc, number, comparator, words, unit'
-    passing = [f"{result} FROM results WHERE {sql.one_of('loinc', event.loinc)} AND {says(event)}"]
-    for thresholds, test in ((event.at_least, AT_LEAST), (event.below, BELOW)):
+    """Write the query for the results that meet all of the event's conditions."""
+    select = 'SELECT id, "time", loinc, number, comparator, words, unit'
+    queries = []
+    if event.equals or not (event.at_least or event.below):
+        is_the_test = sql.one_of("loinc", event.loinc)
+        queries.append(f"{select} FROM results WHERE {is_the_test} AND {says(event)}")
+    for thresholds, condition in ((event.at_least, AT_LEAST), (event.below, BELOW)):
         if thresholds:
-            passing.append(
-                f"{result} FROM ({units.in_accepted(event.loinc, thresholds)}) WHERE {test}"
-            )
-    if passing[1:] and not event.equals:
-        del passing[0]
-    return f'SELECT DISTINCT id, "time" FROM ({" INTERSECT ".join(passing)})'
+            converted = units.in_accepted(event.loinc, thresholds)
+            queries.append(f"{select} FROM ({converted}) WHERE {condition}")
+    return f'SELECT DISTINCT id, "time" FROM ({" INTERSECT ".join(queries)})'
 
 
 def says(event: Lab) -> str:
-    """SQL for whether a result is one of the event's words."""
+    """Write the SQL for whether a result is one of the event's words, or a synonym."""
     if not event.equals:
         return "true"
     words = {word.lower() for word in event.equals}
-    words = words.union(*(synonyms for synonyms in (POSITIVE, NEGATIVE) if synonyms & words))
-    number = r"CASE WHEN comparator IS NULL THEN regexp_replace(number::TEXT, '\.0$', '') END"
-    tests = (sql.one_of(column, sorted(words)) for column in ("words", "meaning", number))
-    return f"coalesce({' OR '.join(tests)}, false)"
+    for synonyms in (POSITIVE, NEGATIVE):
+        if synonyms & words:
+            words |= synonyms
+    number_as_text = (
+        r"CASE WHEN comparator IS NULL THEN regexp_replace(number::TEXT, '\.0$', '') END"
+    )
+    conditions = (
+        sql.one_of(column, sorted(words)) for column in ("words", "meaning", number_as_text)
+    )
+    return f"coalesce({' OR '.join(conditions)}, false)"

@@ -1,4 +1,4 @@
-"""The table `trace`: each patient's entry, index and outcome, and what first excludes them."""
+"""Works out each patient's entry, index and outcome, and the first step that excludes them."""
 
 from fedcohort_client.cohort import sql
 from fedcohort_client.cohort.database import Database
@@ -7,20 +7,39 @@ from fedcohort_core.cohort.definition import AgeRule, Cohort, CountRule, Criteri
 
 
 def age_at(time: str) -> str:
-    """In completed years."""
-    later = f"(month({time}), day({time})) < (month(birth), day(birth))"
-    return f"(year({time}) - year(birth) - ({later})::INT)"
+    """Write the SQL for a patient's age at a time, in completed years."""
+    birthday_is_to_come = f"(month({time}), day({time})) < (month(birth), day(birth))"
+    return f"(year({time}) - year(birth) - ({birthday_is_to_come})::INT)"
 
 
 def apply(database: Database, cohort: Cohort) -> None:
-    entry, outcome = cohort.entry, cohort.outcome
-    used = [
-        name
-        for own in entry.any.values()
-        for name in (*own.events, *(own.near.events if own.near else ()))
-    ]
-    database.execute(f"CREATE TABLE evidence AS {_unmasked(used, entry.mask)}")
-    met = " UNION ALL ".join(f"({_met(criterion)})" for criterion in entry.any.values())
+    """Make `trace`, in which every patient has an outcome and perhaps an `excluded_by`."""
+    _find_entries(database, cohort)
+    _add_observed_until(database)
+    tallies = ", ".join(f"{tally} AS {name}" for name, tally in _tallies(cohort).items())
+    exclusions = " ".join(
+        f"WHEN {condition} THEN {sql.text(step)}" for step, condition in _exclusions(cohort).items()
+    )
+    database.execute(
+        f"""CREATE TABLE trace AS
+        SELECT id, patient_id, site, birth, sex, entry, "index", (is_case > 0)::INT AS outcome,
+            CASE {exclusions} END AS excluded_by
+        FROM timeline JOIN (
+            SELECT id, {tallies} FROM timeline LEFT JOIN events USING (id) GROUP BY id
+        ) USING (id)"""
+    )
+
+
+def _find_entries(database: Database, cohort: Cohort) -> None:
+    """Make `entries`, with each patient's entry, index and last contact."""
+    criteria = cohort.entry.any.values()
+    evidence_events = []
+    for criterion in criteria:
+        evidence_events += criterion.events
+        if criterion.near:
+            evidence_events += criterion.near.events
+    database.execute(f"CREATE TABLE evidence AS {_unmasked(evidence_events, cohort.entry.mask)}")
+    met = " UNION ALL ".join(f"({_met(criterion)})" for criterion in criteria)
     database.execute(
         f"""CREATE TABLE entries AS
         SELECT *, entry + INTERVAL {cohort.index.days * 24 + cohort.index.hours} HOUR AS "index"
@@ -33,52 +52,54 @@ def apply(database: Database, cohort: Cohort) -> None:
                 UNION ALL SELECT id, "time" FROM diagnoses UNION ALL SELECT id, "time" FROM labs
             ) GROUP BY ALL) USING (id)"""
     )
-    _add_observed_until(database)
-    since = f"{sql.name(outcome.since)}::DATE"
-    horizon = (
-        "true"
-        if outcome.horizon_days is None
-        else f'"time"::DATE <= {since} + {outcome.horizon_days}'
-    )
+
+
+def _tallies(cohort: Cohort) -> dict[str, str]:
+    """Write the SQL for each count of a patient's events that the outcome and the rules need."""
+    outcome = cohort.outcome
+    in_horizon = "true"
+    if outcome.horizon_days is not None:
+        in_horizon = f'"time"::DATE <= {sql.name(outcome.since)}::DATE + {outcome.horizon_days}'
     deaths = [name for name, event in cohort.events.items() if isinstance(event, Death)]
     is_death = sql.one_of("event", deaths)
+    settling_events = _count(outcome.settled_by, '"time" >= entry')
+    # An event that comes after the horizon shows that the patient was followed that far.
+    late_events = _count(outcome.events, f"NOT ({in_horizon}) AND (NOT has_periods OR {is_death})")
     tallies = {
-        "is_case": _count(outcome.events, f'"time" >= "index" AND {horizon}'),
+        "is_case": _count(outcome.events, f'"time" >= "index" AND {in_horizon}'),
         "earlier": _count([*outcome.events, *outcome.competing], '"time" < "index"'),
-        "competes": _count(outcome.competing, horizon),
-        # An event that comes after the horizon shows that the patient was followed that far.
-        "settled": _count(outcome.settled_by, '"time" >= entry')
-        + " + "
-        + _count(outcome.events, f"NOT ({horizon}) AND (NOT has_periods OR {is_death})"),
+        "competes": _count(outcome.competing, in_horizon),
+        "settled": f"{settling_events} + {late_events}",
     }
-    failures = {definition.NO_ENTRY: "entry IS NULL", definition.CONTRADICTORY: "is_birth_in_doubt"}
-    if any(isinstance(event, Death) for event in cohort.used_events):
-        failures[definition.CONTRADICTORY] += " OR is_death_in_doubt"
-    for at, (name, rule) in enumerate(cohort.rules.items()):
+    for number, rule in enumerate(cohort.rules.values()):
         if isinstance(rule, CountRule):
-            tallies[f"rule{at}"] = _count(rule.events, _window(rule))
-        value = age_at(sql.name(rule.at)) if isinstance(rule, AgeRule) else f"rule{at}"
-        failures[name] = f"NOT coalesce({value} BETWEEN {rule.at_least} AND {rule.at_most}, false)"
-    followed = f"coalesce(observed_until >= {since} + {outcome.known_after}, false)"
-    failures |= {
+            tallies[f"rule{number}"] = _count(rule.events, _window(rule))
+    return tallies
+
+
+def _exclusions(cohort: Cohort) -> dict[str, str]:
+    """Write the SQL for whether each of the cohort's steps excludes a patient, over the tallies."""
+    exclusions = {
+        definition.NO_ENTRY: "entry IS NULL",
+        definition.CONTRADICTORY: "is_birth_in_doubt",
+    }
+    if any(isinstance(event, Death) for event in cohort.used_events):
+        exclusions[definition.CONTRADICTORY] += " OR is_death_in_doubt"
+    for number, (name, rule) in enumerate(cohort.rules.items()):
+        value = age_at(sql.name(rule.at)) if isinstance(rule, AgeRule) else f"rule{number}"
+        is_within = f"{value} BETWEEN {rule.at_least} AND {rule.at_most}"
+        exclusions[name] = f"NOT coalesce({is_within}, false)"
+    end_of_follow_up = f"{sql.name(cohort.outcome.since)}::DATE + {cohort.outcome.known_after}"
+    is_followed = f"coalesce(observed_until >= {end_of_follow_up}, false)"
+    return exclusions | {
         definition.EARLIER: "earlier > 0",
         definition.COMPETING: "is_case = 0 AND competes > 0",
-        definition.FOLLOW_UP: f"is_case = 0 AND settled = 0 AND NOT {followed}",
+        definition.FOLLOW_UP: f"is_case = 0 AND settled = 0 AND NOT {is_followed}",
     }
-    counted = ", ".join(f"{tally} AS {name}" for name, tally in tallies.items())
-    first = " ".join(f"WHEN {test} THEN {sql.text(name)}" for name, test in failures.items())
-    database.execute(
-        f"""CREATE TABLE trace AS
-        SELECT id, patient_id, site, birth, sex, entry, "index", (is_case > 0)::INT AS outcome,
-            CASE {first} END AS excluded_by
-        FROM timeline JOIN (
-            SELECT id, {counted} FROM timeline LEFT JOIN events USING (id) GROUP BY id
-        ) USING (id)"""
-    )
 
 
 def _add_observed_until(database: Database) -> None:
-    """Makes `timeline` from `entries`.
+    """Make `timeline`, which is `entries` with the day until which each patient is followed.
 
     A patient is followed to the end of the unbroken observation period that has their index, or
     else, if the export has no period for them, to their last contact.
@@ -116,6 +137,7 @@ def _window(rule: CountRule) -> str:
 
 
 def _unmasked(names: list[str], mask: Mask | None) -> str:
+    """Write the query for those events' occurrences, apart from any in a masking episode."""
     evidence = f"SELECT * FROM events e WHERE {sql.one_of('event', names)}"
     if mask is None:
         return evidence
@@ -136,16 +158,17 @@ def _unmasked(names: list[str], mask: Mask | None) -> str:
 
 
 def _met(criterion: Criterion) -> str:
-    """(id, time) of each moment at which the criterion is met."""
-    found = f"FROM evidence e WHERE {sql.one_of('e.event', criterion.events)}"
+    """Write the query for the (id, time) of each moment at which a criterion is met."""
+    occurrences = f"FROM evidence e WHERE {sql.one_of('e.event', criterion.events)}"
     if near := criterion.near:
-        close = f'abs(o."time"::DATE - e."time"::DATE) <= {near.days}'
+        is_close = f'abs(o."time"::DATE - e."time"::DATE) <= {near.days}'
         if near.hours is not None:
-            close = f'abs(epoch(o."time") - epoch(e."time")) <= {near.hours * 3600}'
-        others = f"o.id = e.id AND {sql.one_of('o.event', near.events)}"
-        found += f" AND EXISTS (FROM evidence o WHERE {others} AND {close})"
+            is_close = f'abs(epoch(o."time") - epoch(e."time")) <= {near.hours * 3600}'
+        is_other_event = f"o.id = e.id AND {sql.one_of('o.event', near.events)}"
+        occurrences += f" AND EXISTS (FROM evidence o WHERE {is_other_event} AND {is_close})"
     return f"""
         SELECT id, "time" FROM (
-            SELECT id, e."time"::DATE AS day, min(e."time") AS "time" {found} GROUP BY id, day)
+            SELECT id, e."time"::DATE AS day, min(e."time") AS "time"
+            {occurrences} GROUP BY id, day)
         QUALIFY day - lag(day, {criterion.count - 1}) OVER (PARTITION BY id ORDER BY day)
             <= {criterion.within_days}"""

@@ -1,4 +1,4 @@
-"""A temporary folder for patients' records, which does not outlive the process that made it.
+"""Provides a temporary folder for patients' records, which does not outlive its process.
 
 A killed process cannot tidy up, so a small watcher waits for it to end and then removes the folder.
 If the watcher dies too, as in a power cut, the next process to need such a folder removes the old.
@@ -15,7 +15,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
-_PREFIX, _LOCK = "fedcohort-records-", ".lock"
+_PREFIX = "fedcohort-records-"
+_LOCK = ".lock"
 # A service manager signals all of a service's processes, so the watcher ignores SIGTERM.
 _WATCHER = """\
 import shutil, signal, sys
@@ -27,7 +28,7 @@ shutil.rmtree(sys.argv[1], ignore_errors=True)
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """A new folder that only this user can read."""
+    """Yield a new folder that only this user can read, and remove it afterwards."""
     _remove_abandoned()
     with tempfile.TemporaryDirectory(prefix=_PREFIX) as name:
         command = [sys.executable, "-I", "-S", "-c", _WATCHER, name]
@@ -45,8 +46,8 @@ def _remove_abandoned() -> None:
     for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
         # The lock's Timeout is an OSError, as is a folder that has just gone.
         with suppress(OSError):
-            is_own = not folder.is_symlink() and folder.stat().st_uid == os.getuid()
+            is_this_users = not folder.is_symlink() and folder.stat().st_uid == os.getuid()
             # An empty folder may belong to a process that is about to lock it.
-            if is_own and any(path.name != _LOCK for path in folder.iterdir()):
+            if is_this_users and any(path.name != _LOCK for path in folder.iterdir()):
                 with FileLock(folder / _LOCK, timeout=0):
                     shutil.rmtree(folder)

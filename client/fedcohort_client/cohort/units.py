@@ -1,4 +1,4 @@
-"""Converting a result to a unit that the study accepts.
+"""Converts a result to a unit that the study accepts.
 
 Units are read as in UCUM (Schadow and McDonald, 2017), but in any letter case and with the
 spellings that laboratories use. Only a change of scale is made. Mass against moles, equivalents
@@ -49,11 +49,12 @@ _TEMPERATURES = {
     **dict.fromkeys(("cel", "degc", "°c"), (1.0, 0.0)),
     **dict.fromkeys(("degf", "°f"), (5 / 9, -160 / 9)),
 }
+_MOST_TERMS = 8
 _POWER_OF_TEN = r"[x\N{MULTIPLICATION SIGN}]?10[*^e](-?\d\d?)"
 
 
 class Conversion(NamedTuple):
-    """A result times `multiply`, plus `add`, is in the accepted unit."""
+    """The way to an accepted unit: a result times `multiply`, plus `add`, is in that unit."""
 
     accepted: str
     multiply: float = 1
@@ -69,7 +70,7 @@ class _Size(NamedTuple):
 
 
 def key(unit: str) -> str:
-    """Without letter case and spaces, and with u for either spelling of micro."""
+    """Spell a unit without letter case and spaces, and with u for either spelling of micro."""
     raised = re.sub("(?<=10)(?=[⁰¹²³⁴⁵⁶⁷⁸⁹])", "*", unit)
     folded = unicodedata.normalize("NFKC", raised).casefold()
     return "".join(folded.split()).replace("\N{GREEK SMALL LETTER MU}", "u")
@@ -78,32 +79,42 @@ def key(unit: str) -> str:
 def conversion(
     unit: str, loinc: str, accepted: Iterable[str], mapping: SiteMapping
 ) -> Conversion | None:
-    """The site's mapping has the first word, and then an accepted unit of the same spelling."""
-    mapped = [
-        own
-        for spelt, entries in mapping.units.items()
-        for own in entries
-        if key(spelt) == key(unit) and (loinc in own.loinc or not own.loinc)
+    """Find the way from a test's unit to an accepted one, if there is any.
+
+    The site's mapping has the first word, and then an accepted unit of the same spelling.
+    """
+    entries = [
+        entry
+        for site_unit, listed in mapping.units.items()
+        for entry in listed
+        if key(site_unit) == key(unit) and (loinc in entry.loinc or not entry.loinc)
     ]
-    if not mapped:
+    if not entries:
         return _by_size(unit, list(accepted))
-    own = max(mapped, key=lambda entry: bool(entry.loinc))
-    if onward := _by_size(own.unit, list(accepted)):
-        add = own.add * onward.multiply + onward.add
-        return Conversion(onward.accepted, own.multiply * onward.multiply, add)
+    # An entry for this test comes before one for all tests.
+    mapped = max(entries, key=lambda entry: bool(entry.loinc))
+    if onward := _by_size(mapped.unit, list(accepted)):
+        add = mapped.add * onward.multiply + onward.add
+        return Conversion(onward.accepted, mapped.multiply * onward.multiply, add)
     return None
 
 
 def _by_size(unit: str, accepted: list[str]) -> Conversion | None:
-    if same := [own for own in accepted if key(own) == key(unit)]:
-        return Conversion(same[0])
-    size, sizes = _size(unit), {own: _size(own) for own in accepted}
-    alike = [
-        Conversion(own, size.multiply / to.multiply, (size.add - to.add) / to.multiply)
-        for own, to in sizes.items()
-        if to.quantities == size.quantities and key(unit)
-    ]
-    return min(alike, key=lambda own: abs(math.log(own.multiply)), default=None)
+    """Convert to the accepted unit that measures the same thing and is nearest in size."""
+    for target in accepted:
+        if key(target) == key(unit):
+            return Conversion(target)
+    if not key(unit):
+        return None
+    size = _size(unit)
+    conversions = []
+    for target in accepted:
+        target_size = _size(target)
+        if target_size.quantities == size.quantities:
+            multiply = size.multiply / target_size.multiply
+            add = (size.add - target_size.add) / target_size.multiply
+            conversions.append(Conversion(target, multiply, add))
+    return min(conversions, key=lambda option: abs(math.log(option.multiply)), default=None)
 
 
 def _size(unit: str) -> _Size:
@@ -112,26 +123,30 @@ def _size(unit: str) -> _Size:
         return _Size((("temperature",),), *_TEMPERATURES[text])
     # An annotation is only a remark, unless it is all there is, or changes the scale.
     text = re.sub(r"\{(?![^}]*log)[^\d}]*\}", "", text) or text
+    if text.startswith("/"):
+        text = f"1{text}"
+    terms = re.findall(r"(^|[./])((?:\{.*?\}|[^./])*)", text)
     above: list[str] = []
     below: list[str] = []
     multiply = 1.0
-    for operator, term in re.findall(
-        r"(^|[./])((?:\{.*?\}|[^./])*)", f"1{text}" if text[:1] == "/" else text
-    )[:8]:
+    for operator, term in terms[:_MOST_TERMS]:
         quantity, size = _term(term)
         multiply = multiply / size if operator == "/" else multiply * size
+        side = below if operator == "/" else above
         if quantity:
-            (below if operator == "/" else above).append(quantity)
+            side.append(quantity)
     return _Size((tuple(sorted(above)), tuple(sorted(below))), multiply)
 
 
 def _term(term: str) -> tuple[str, float]:
-    """What it measures, and its size. An unknown unit measures only itself."""
+    """Return what one term of a unit measures, and its size. An unknown one measures itself."""
     if power := re.fullmatch(_POWER_OF_TEN, term):
-        return "", 10.0 ** max(min(int(power[1]), 24), -24)
+        exponent = max(min(int(power[1]), 24), -24)
+        return "", 10.0**exponent
     if term in _COUNTS:
         return "", _COUNTS[term]
-    if (multiple := re.fullmatch(r"([1-9]\d{0,3})(\D+)", term)) and multiple[2] in _ATOMS:
-        quantity, size = _ATOMS[multiple[2]]
-        return quantity, int(multiple[1]) * size
+    multiple = re.fullmatch(r"(?P<times>[1-9]\d{0,3})(?P<atom>\D+)", term)
+    if multiple and multiple["atom"] in _ATOMS:
+        quantity, size = _ATOMS[multiple["atom"]]
+        return quantity, int(multiple["times"]) * size
     return _ATOMS.get(term, (term, 1))

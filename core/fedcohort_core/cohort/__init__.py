@@ -1,1 +1,1 @@
-"""A cohort as the study file declares it, and the presets written in that form."""
+"""Defines a cohort as the study file declares it, and holds the presets written in that form."""

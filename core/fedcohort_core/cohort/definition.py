@@ -1,4 +1,4 @@
-"""The [cohort] table: how a site's raw records become one row a patient."""
+"""The [cohort] table says how a site's raw records become one row a patient."""
 
 from collections.abc import Iterator
 from typing import Annotated, Literal, Self
@@ -11,13 +11,20 @@ Kind = Literal["inpatient", "outpatient", "emergency"]
 Names = Annotated[list[str], Field(min_length=1)]
 Days = Annotated[int, Field(ge=0, le=100_000)]
 Code = Annotated[str, Field(pattern=r"^[A-Za-z0-9.]+(-[A-Za-z0-9.]+)?$")]
-NO_ENTRY, EARLIER, COMPETING, FOLLOW_UP = "entry", "earlier_outcome", "competing", "follow_up"
+# The steps that can exclude a patient from any cohort.
+NO_ENTRY = "entry"
 CONTRADICTORY = "contradictory_dates"
+EARLIER = "earlier_outcome"
+COMPETING = "competing"
+FOLLOW_UP = "follow_up"
 UNMAPPED = "unmapped_codes", "unmapped_units"
 
 
 class Diagnosis(Settings):
-    """ICD codes match by prefix, or by a range of prefixes such as "630-679"."""
+    """An event that is a diagnosis with one of these codes.
+
+    ICD codes match by prefix, or by a range of prefixes such as "630-679".
+    """
 
     type: Literal["diagnosis"]
     icd9: list[Code] = []
@@ -28,7 +35,11 @@ class Diagnosis(Settings):
 
 
 class Lab(Settings):
-    """at_least, below: a threshold for each unit that is accepted. equals: results in words."""
+    """An event that is a result of one of these tests, and meets all the conditions given.
+
+    at_least, below: a threshold for each unit that is accepted.
+    equals: results in words.
+    """
 
     type: Literal["lab"]
     loinc: Names
@@ -38,17 +49,21 @@ class Lab(Settings):
 
 
 class Encounter(Settings):
+    """An event that is the start or the end of a visit."""
+
     type: Literal["encounter"]
     kinds: list[Kind] = []
     at: Literal["start", "end"] = "start"
 
 
 class Death(Settings):
+    """An event that is the patient's death."""
+
     type: Literal["death"]
 
 
 class Near(Settings):
-    """Another event, at most so many calendar days or so many hours before or after."""
+    """Asks for another event at most so many calendar days, or hours, before or after."""
 
     events: Names
     days: Days | None = None
@@ -62,7 +77,10 @@ class Near(Settings):
 
 
 class Criterion(Settings):
-    """Met at the `count`-th of these events on different days, all `within_days` of each other."""
+    """One way to enter the cohort.
+
+    It is met at the `count`-th of these events on different days, all `within_days` of each other.
+    """
 
     events: Names
     count: int = Field(1, ge=1, le=1_000)
@@ -80,18 +98,22 @@ class Mask(Settings):
 
 
 class Entry(Settings):
+    """Says when a patient enters the cohort: as soon as any of its criteria is met."""
+
     any: dict[str, Criterion] = Field(min_length=1)
     mask: Mask | None = None
 
 
 class Index(Settings):
-    """The time of prediction, after entry."""
+    """The time of prediction, which is this long after entry."""
 
     days: Days = 0
     hours: Days = 0
 
 
 class AgeRule(Settings):
+    """A rule that keeps the patients whose age in completed years is within bounds."""
+
     type: Literal["age"]
     at: Literal["first_encounter", "entry", "index"] = "index"
     at_least: int = 0
@@ -99,6 +121,8 @@ class AgeRule(Settings):
 
 
 class CountRule(Settings):
+    """A rule that keeps the patients whose number of these events is within bounds."""
+
     type: Literal["count"]
     events: Names
     when: Literal["ever", "before_index"] = "before_index"
@@ -123,27 +147,38 @@ class Endpoint(Settings):
 
     @property
     def known_after(self) -> int:
+        """The days for which a patient must be followed to count as a non-case."""
         return (self.horizon_days or 0) if self.follow_up_days is None else self.follow_up_days
 
 
 class Windowed(Settings):
-    """From this long before the index or the entry, up to but not including it."""
+    """A feature that is read from a window of time.
+
+    The window runs from `lookback_days` before the index or the entry, up to but not including it.
+    """
 
     until: Literal["index", "entry"] = "index"
     lookback_days: float = Field(100_000, gt=0, le=100_000)
 
 
 class Demographic(Settings):
+    """A feature that is the patient's age at the index, or their sex."""
+
     type: Literal["age", "sex"]
 
 
 class History(Windowed):
+    """A feature that says whether, or how often, these events happened in the window."""
+
     type: Literal["history", "count"]
     events: Names
 
 
 class Measurement(Windowed):
-    """units: the factor that takes each accepted unit to that of `range`."""
+    """A feature that is the first or the last result of these tests in the window.
+
+    units: the factor that takes each accepted unit to that of `range`.
+    """
 
     type: Literal["lab"]
     loinc: Names
@@ -153,6 +188,11 @@ class Measurement(Windowed):
 
 
 class Ccs(Windowed):
+    """A feature for each category of diagnoses in the Clinical Classifications Software.
+
+    without: the categories to leave out.
+    """
+
     type: Literal["ccs"]
     without: list[int] = []
 
@@ -163,6 +203,8 @@ Source = Annotated[Demographic | History | Measurement | Ccs, Field(discriminato
 
 
 class Cohort(Settings):
+    """A study's definition of who is included, their outcome and their features."""
+
     events: dict[str, Event] = Field(min_length=1, max_length=500)
     entry: Entry
     index: Index = Index()
@@ -174,19 +216,22 @@ class Cohort(Settings):
 
     @property
     def steps(self) -> list[str]:
-        """What can exclude a patient, in order."""
+        """The names of the steps that can exclude a patient, in order."""
         return [NO_ENTRY, CONTRADICTORY, *self.rules, EARLIER, COMPETING, FOLLOW_UP]
 
     @property
     def used_events(self) -> list[Diagnosis | Lab | Encounter | Death]:
+        """The events that the entry, the outcome, a rule or a feature names."""
         return [self.events[name] for name in dict.fromkeys(self._named())]
 
     @property
     def loinc(self) -> list[str]:
-        """The tests whose results it reads."""
-        readers = *self.events.values(), *self.features.values()
-        tests = (own.loinc for own in readers if isinstance(own, Lab | Measurement))
-        return sorted({code for own in tests for code in own})
+        """The codes of the tests whose results the cohort reads."""
+        codes: set[str] = set()
+        for reader in (*self.events.values(), *self.features.values()):
+            if isinstance(reader, Lab | Measurement):
+                codes.update(reader.loinc)
+        return sorted(codes)
 
     @model_validator(mode="after")
     def _coherent(self) -> Self:
@@ -199,8 +244,17 @@ class Cohort(Settings):
         return self
 
     def _named(self) -> Iterator[str]:
-        near = [criterion.near for criterion in self.entry.any.values()]
-        users = *self.entry.any.values(), *near, self.entry.mask, self.outcome
-        for user in (*users, *self.rules.values(), *self.features.values()):
-            yield from getattr(user, "events", ())
-        yield from (*self.outcome.competing, *self.outcome.settled_by)
+        """Yield an event's name each time that another part of the cohort uses it."""
+        criteria = self.entry.any.values()
+        parts = (
+            *criteria,
+            *(criterion.near for criterion in criteria),
+            self.entry.mask,
+            self.outcome,
+            *self.rules.values(),
+            *self.features.values(),
+        )
+        for part in parts:
+            yield from getattr(part, "events", ())
+        yield from self.outcome.competing
+        yield from self.outcome.settled_by

@@ -1,4 +1,4 @@
-"""From a study that names a preset to one that spells everything out."""
+"""Expands a study that names a preset into one that spells everything out."""
 
 import tomllib
 from collections.abc import Mapping
@@ -19,24 +19,25 @@ _TYPES: dict[str, dict[str, Any]] = {
 
 
 def with_preset(cohort: Any) -> Any:
-    """The [cohort] table over its preset's, which may itself name one."""
+    """Lay a [cohort] table over its preset's, which may itself name a preset."""
     if not isinstance(cohort, Mapping) or "preset" not in cohort:
         return cohort
     known = sorted(path.stem for path in _PRESETS.glob("*.toml"))
     if cohort["preset"] not in known:
         raise ValueError(f"there is no preset {cohort['preset']!r}. There are {', '.join(known)}.")
     preset = tomllib.loads((_PRESETS / f"{cohort['preset']}.toml").read_text("utf-8"))["cohort"]
-    return _merged(
-        with_preset(preset), {key: own for key, own in cohort.items() if key != "preset"}
-    )
+    overrides = {key: value for key, value in cohort.items() if key != "preset"}
+    return _merged(with_preset(preset), overrides)
 
 
 def dictionary(cohort: Cohort) -> dict[str, Any]:
-    """The study's id, outcome and features, as the cohort's table has them."""
+    """Write the study's id, outcome and features, as the cohort's table has them."""
     features: dict[str, Any] = {}
     for name, source in cohort.features.items():
         if isinstance(source, Ccs):
-            features |= {f"{name}_{c}": _FLAG for c in ccs_categories() if c not in source.without}
+            for category in ccs_categories():
+                if category not in source.without:
+                    features[f"{name}_{category}"] = _FLAG
         elif isinstance(source, Measurement):
             features[name] = {"type": "number", "range": source.range, "invalid": "missing"}
         else:
@@ -47,21 +48,24 @@ def dictionary(cohort: Cohort) -> dict[str, Any]:
 
 @cache
 def ccs_categories() -> list[int]:
+    """List the numbers of the CCS categories of diagnoses, in order."""
     lines = (_PRESETS / "ccs-categories.tsv").read_text("utf-8").splitlines()
     return [int(line.split("\t")[0]) for line in lines]
 
 
-def _merged(base: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
-    """Tables merge key by key, and `false` removes one. A table of another type replaces it."""
+def _merged(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """Merge tables key by key. `false` removes a table, and one of another type replaces it."""
     merged = dict(base)
-    for key, value in own.items():
-        old = base.get(key)
-        if not isinstance(old, Mapping):
+    for key, value in overrides.items():
+        inherited = base.get(key)
+        if not isinstance(inherited, Mapping):
             merged[key] = value
         elif value is False:
             del merged[key]
-        elif isinstance(value, Mapping) and value.get("type", old.get("type")) == old.get("type"):
-            merged[key] = _merged(old, value)
+        elif isinstance(value, Mapping) and value.get(
+            "type", inherited.get("type")
+        ) == inherited.get("type"):
+            merged[key] = _merged(inherited, value)
         else:
             merged[key] = value
     return merged

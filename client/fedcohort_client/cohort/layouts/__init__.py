@@ -1,4 +1,4 @@
-"""The layouts of raw records: each one's tables, and SQL that views them in the same way.
+"""Declares the layouts of raw records: each one's tables, and SQL that views them all alike.
 
 A layout makes these views of text, and may leave out any column that it has nothing for:
 
@@ -18,7 +18,8 @@ from typing import NamedTuple
 
 
 class Layout(NamedTuple):
-    """
+    """One way in which hospitals arrange their raw records.
+
     tables: each one's columns. A table or column that ends in "?" may be absent.
     sources: the table behind each view.
     """
@@ -29,6 +30,7 @@ class Layout(NamedTuple):
 
     @property
     def sql(self) -> str:
+        """The statements that make the layout's views."""
         return Path(__file__).with_name(f"{self.name}.sql").read_text("utf-8")
 
 

@@ -78,10 +78,10 @@ FROM (
             CASE WHEN c."time" IS NULL OR starts_with(c.recorded, c."time") THEN at_home(c.recorded) END,
             first_day(c."time"), first_day(c.recorded)
         ) AS "time",
-        list_filter(codings, lambda own: regexp_matches(own."system", 'snomed|\.6\.96$'))[1].code AS snomed,
+        list_filter(codings, lambda entry: regexp_matches(entry."system", 'snomed|\.6\.96$'))[1].code AS snomed,
         (ranked.condition IS NOT NULL)::TEXT AS "primary",
         unnest(at_least_one(list_filter(
-            codings, lambda own: regexp_matches(own."system", 'icd-?(9|10)|113883\.6\.(103|90|3)$')
+            codings, lambda entry: regexp_matches(entry."system", 'icd-?(9|10)|113883\.6\.(103|90|3)$')
         ))) AS icd
     FROM resources c
     LEFT JOIN (SELECT id, within FROM fhir_encounters) e ON e.id = c.encounter

@@ -30,11 +30,12 @@ FROM raw_diagnoses_icd;
 
 -- A result beyond the assay's limit is often only in the comments, and "___" is a removed text.
 CREATE VIEW labs_view AS
-SELECT subject_id AS patient_id, charttime AS "time", coalesce(own.loinc, usual.loinc) AS loinc,
+SELECT subject_id AS patient_id, charttime AS "time", coalesce(site_map.loinc, usual.loinc) AS loinc,
     valuenum AS "value", valueuom AS unit,
     coalesce(
         nullif("value", '___'), nullif(regexp_extract(comments, '^[<>]=? ?\d+(\.\d+)?'), '')
     ) AS written
 FROM raw_labevents
-LEFT JOIN (SELECT itemid, max(loinc) AS loinc FROM raw_lab_loinc GROUP BY ALL) own USING (itemid)
+LEFT JOIN (SELECT itemid, max(loinc) AS loinc FROM raw_lab_loinc GROUP BY ALL) site_map
+    USING (itemid)
 LEFT JOIN mimic_loinc usual USING (itemid);

@@ -60,10 +60,10 @@ FROM raw_visit_occurrence LEFT JOIN visit_kinds ON concept = visit_concept_id;
 CREATE VIEW diagnoses_view AS
 SELECT person_id AS patient_id, visit_occurrence_id AS encounter_id,
     condition_start_datetime AS "time", condition_start_date AS "day",
-    CASE WHEN given = 'either' THEN 'icd9 or icd10'
-        WHEN coalesce(given, mapped.vocabulary) = 'ICD9CM' THEN 'icd9'
-        WHEN coalesce(given, mapped.vocabulary) LIKE 'ICD10%' THEN 'icd10' END AS "system",
-    CASE WHEN given IS NULL THEN mapped.code ELSE written END AS code,
+    CASE WHEN stated_system = 'either' THEN 'icd9 or icd10'
+        WHEN coalesce(stated_system, mapped.vocabulary) = 'ICD9CM' THEN 'icd9'
+        WHEN coalesce(stated_system, mapped.vocabulary) LIKE 'ICD10%' THEN 'icd10' END AS "system",
+    CASE WHEN stated_system IS NULL THEN mapped.code ELSE written END AS code,
     coalesce(standard.code, CASE WHEN regexp_full_match(written, '\d{6,18}') THEN written END) AS snomed,
     coalesce(
         condition_status_concept_id IN ('32902', '32901', '32903')
@@ -79,7 +79,7 @@ FROM (
             WHEN regexp_full_match(written, '\d{2,5}|\d{1,3}[.,]\d{0,2}|E\d{3}\.\d') THEN 'ICD9CM'
             WHEN regexp_full_match(written, 'E(0[0-2]\d|030|[89]\d\d)\d?|V\d\d\.?\d{0,2}') THEN 'either'
             WHEN regexp_full_match(written, '[A-Z]\d[0-9A-Z]\.?[0-9A-Z]{0,4}[*+!†-]?([\s;|/].*)?') THEN 'ICD10CM'
-        END AS given
+        END AS stated_system
     FROM raw_condition_occurrence c
     LEFT JOIN concepts source ON source.concept_id = condition_source_concept_id
 )

@@ -1,1 +1,1 @@
-"""Reading raw records, in any layout, into typed tables."""
+"""Reads raw records, in any layout, into typed tables."""

@@ -1,4 +1,7 @@
-"""A FHIR R4 bulk export, as the table `all_resources`. Each line names its kind of resource."""
+"""Reads a FHIR R4 bulk export into the table `all_resources`.
+
+Each line names its kind of resource, so the files' names do not matter.
+"""
 
 import json
 
@@ -46,9 +49,10 @@ CREATE MACRO referred(link, kind) AS CASE
     ) END;
 CREATE MACRO at_least_one(items) AS CASE WHEN len(items) > 0 THEN items ELSE [NULL] END;
 CREATE MACRO has_code(concept, codes) AS
-    list_has_any(list_transform(concept.coding, lambda own: own.code), codes);
+    list_has_any(list_transform(concept.coding, lambda entry: entry.code), codes);
 CREATE MACRO result_of(r) AS {
-    'loinc': [own.code FOR own IN r.code.coding IF regexp_matches(own."system", 'loinc|3\.6\.1$')],
+    'loinc': [entry.code FOR entry IN r.code.coding
+        IF regexp_matches(entry."system", 'loinc|3\.6\.1$')],
     'value': coalesce(r.valueQuantity."value", r.valueInteger),
     'comparator': r.valueQuantity.comparator,
     'unit': CASE WHEN r.valueQuantity."system" LIKE '%unitsofmeasure%'
@@ -76,7 +80,7 @@ _COLUMNS = f"""
     referred(r.subject, 'Patient') AS patient,
     CASE r.resourceType WHEN 'Condition' THEN referred(r.encounter, 'Encounter') END AS encounter,
     referred(r.partOf, 'Encounter') AS part_of, upper(r.class.code) AS class,
-    [referred(own.condition, 'Condition') FOR own IN r.diagnosis IF own.rank = 1]
+    [referred(entry.condition, 'Condition') FOR entry IN r.diagnosis IF entry.rank = 1]
         AS primary_conditions,
     coalesce(
         r.deceasedDateTime, r.period."start", r.onsetDateTime, r.onsetPeriod."start",
@@ -84,29 +88,28 @@ _COLUMNS = f"""
     ) AS "time",
     r.period."end" AS ended, r.recordedDate AS recorded,
     CASE r.resourceType WHEN 'Condition'
-        THEN [{{'system': lower(own."system"), 'code': own.code}} FOR own IN r.code.coding]
+        THEN [{{'system': lower(entry."system"), 'code': entry.code}} FOR entry IN r.code.coding]
     END AS codings,
     -- A panel with no result of its own is only its components.
     CASE r.resourceType WHEN 'Observation' THEN list_concat(
-        [own FOR own IN [result_of(r)]
-            IF r.component IS NULL OR coalesce(own."value", own.written) IS NOT NULL],
-        [result_of(own) FOR own IN r.component]
+        [panel FOR panel IN [result_of(r)]
+            IF r.component IS NULL OR coalesce(panel."value", panel.written) IS NOT NULL],
+        [result_of(part) FOR part IN r.component]
     ) END AS results"""
 
 
 def read(database: Database, folder: Folder, site: str | None) -> None:
-    """Makes the layout's views, and counts the resources that are skipped."""
+    """Make the layout's views, and count the resources that are skipped."""
     if site and site.casefold() != SITE_FIELD.casefold():
         raise InputError(f'In a FHIR export, the column of sites is "{SITE_FIELD}", not "{site}".')
     files = ", ".join(folder.for_duckdb(path) for path in folder.resources)
     lines = f"read_ndjson_objects([{files}], maximum_object_size = {MAX_LINE})"
     fields = f"SELECT json_transform(json, {sql.text(json.dumps(_FIELDS))}) AS r FROM {lines}"
-    kinds = sql.one_of("r.resourceType", sorted({*FHIR.sources.values(), "Bundle"}))
+    is_wanted_kind = sql.one_of("r.resourceType", sorted({*FHIR.sources.values(), "Bundle"}))
     database.execute(_MACROS)
     with folder.reading(folder.path):
-        database.execute(
-            f"CREATE TABLE all_resources AS SELECT {_COLUMNS} FROM ({fields}) WHERE {kinds}"
-        )
+        resources = f"SELECT {_COLUMNS} FROM ({fields}) WHERE {is_wanted_kind}"
+        database.execute(f"CREATE TABLE all_resources AS {resources}")
         database.execute(FHIR.sql)
     if database.number("""SELECT countif("type" = 'Bundle') FROM all_resources"""):
         raise InputError(f"{folder.path} has a Bundle. Export each resource as a line of its own.")

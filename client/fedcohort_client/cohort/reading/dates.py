@@ -1,4 +1,4 @@
-"""The SQL macro `moment`, which reads a date: an ISO one, or any spelling that leaves no doubt.
+"""Defines the SQL macro `moment`, which reads an ISO date or any other that leaves no doubt.
 
 A time is read from the clock as it is written, whatever zone follows it.
 """
@@ -32,7 +32,8 @@ _PLAIN = (
     "%b %d, %Y",
     "%B %d, %Y",
 )
-_DAY_FIRST, _MONTH_FIRST = ("%d/%m/%Y", "%d-%m-%Y"), ("%m/%d/%Y", "%m-%d-%Y")
+_DAY_FIRST = "%d/%m/%Y", "%d-%m-%Y"
+_MONTH_FIRST = "%m/%d/%Y", "%m-%d-%Y"
 _TIMES = (
     "",
     " %H:%M",
@@ -46,39 +47,47 @@ _TIMES = (
 
 
 def read_iso(database: Database) -> None:
+    """Have `moment` read only ISO dates, which is quick."""
     database.execute(f"CREATE OR REPLACE MACRO moment(t) AS {_ISO}")
 
 
 def read_others_too(
     database: Database, texts: str, file: object, earlier: Order | None
 ) -> Order | None:
-    """texts: a query for one file's dates that aren't ISO, as t. They settle day against month.
+    """Have `moment` read other spellings too, and return which comes first, if that is known.
 
-    earlier: what the file's other dates have shown. Returns what is known of it now.
+    texts: a query for one file's dates that aren't ISO, as t. They settle day against month.
+    earlier: what the file's other dates have shown.
     """
-    day, month = (f"{_parsed(order)} IS NOT NULL" for order in (_DAY_FIRST, _MONTH_FIRST))
-    ((days, months, example),) = database.rows(
-        f"SELECT bool_or({day} AND NOT {month}), bool_or({month} AND NOT {day}), "
-        f"min(t) FILTER ({_parsed(_DAY_FIRST)} <> {_parsed(_MONTH_FIRST)}) "
-        f"FROM (SELECT DISTINCT t FROM ({texts}))"
+    fits_day_first = f"{_parsed(_DAY_FIRST)} IS NOT NULL"
+    fits_month_first = f"{_parsed(_MONTH_FIRST)} IS NOT NULL"
+    ((shows_day_first, shows_month_first, ambiguous),) = database.rows(
+        f"""SELECT bool_or({fits_day_first} AND NOT {fits_month_first}),
+            bool_or({fits_month_first} AND NOT {fits_day_first}),
+            min(t) FILTER ({_parsed(_DAY_FIRST)} <> {_parsed(_MONTH_FIRST)})
+        FROM (SELECT DISTINCT t FROM ({texts}))"""
     )
-    days, months = days or earlier == "day", months or earlier == "month"
-    if days and months:
+    is_day_first = shows_day_first or earlier == "day"
+    is_month_first = shows_month_first or earlier == "month"
+    if is_day_first and is_month_first:
         raise InputError(f"{file}: some dates have the day first, and others the month.")
-    if example and not (days or months):
+    if ambiguous and not (is_day_first or is_month_first):
         raise InputError(
-            f'{file}: nothing shows whether dates such as "{example}" have the day or the month '
+            f'{file}: nothing shows whether dates such as "{ambiguous}" have the day or the month '
             "first. Export them as year-month-day."
         )
-    formats = *_PLAIN, *(_DAY_FIRST if days else _MONTH_FIRST)
+    formats = _PLAIN + (_DAY_FIRST if is_day_first else _MONTH_FIRST)
     database.execute(f"CREATE OR REPLACE MACRO moment(t) AS coalesce({_ISO}, {_parsed(formats)})")
-    if days:
+    if is_day_first:
         return "day"
-    return "month" if months else None
+    return "month" if is_month_first else None
 
 
 def _parsed(formats: tuple[str, ...]) -> str:
-    """A year of two digits would be read as one of the first century, and so isn't read."""
+    """Write the SQL that reads t in any of these formats, with or without a time.
+
+    A year of two digits would be read as one of the first century, and so isn't read.
+    """
     listed = ", ".join(sql.text(date + time) for date in formats for time in _TIMES)
-    found = f"try_strptime(t, [{listed}])"
-    return f"(CASE WHEN year({found}) BETWEEN 1800 AND 2999 THEN {found} END)"
+    timestamp = f"try_strptime(t, [{listed}])"
+    return f"(CASE WHEN year({timestamp}) BETWEEN 1800 AND 2999 THEN {timestamp} END)"

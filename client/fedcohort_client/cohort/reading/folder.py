@@ -1,4 +1,4 @@
-"""The files of raw records, in a folder or a zip file."""
+"""Finds the files of raw records, in a folder or a zip file."""
 
 import glob
 import zipfile
@@ -19,10 +19,15 @@ _TABLE_NAMES = {table.rstrip("?") for layout in TABULAR for table in layout.tabl
 
 
 class Folder:
-    """tables: by their names in lower case. resources: the files of a FHIR export."""
+    """The files of one export of raw records.
+
+    tables: by their names in lower case.
+    resources: the files of a FHIR export.
+    """
 
     def __init__(self, path: Path, scratch: Path) -> None:
-        self.path, self.scratch = path, scratch
+        self.path = path
+        self.scratch = scratch
         self._links: dict[Path, Path] = {}
         files = _records_in(path) or _unzipped(path, scratch)
         self.resources = [file for file in files if _is_resources(file)]
@@ -33,6 +38,8 @@ class Folder:
 
     @property
     def layout(self) -> Layout:
+        """FHIR if there are resources, and else the layout with the most tables present."""
+
         def tables_present(layout: Layout) -> int:
             return len(self.tables.keys() & layout.sources.values())
 
@@ -42,7 +49,10 @@ class Folder:
         return FHIR if self.resources else layout
 
     def for_duckdb(self, path: Path) -> str:
-        """A link's name in SQL. DuckDB would read brackets in the file's own as a pattern."""
+        """Link to a file, and return the link's name as SQL.
+
+        DuckDB would read brackets in the file's own name as a pattern.
+        """
         ending = ".gz" if path.suffix.lower() == ".gz" else ""
         link = self.scratch / f"link-{len(self._links)}-{ending}"
         link.symlink_to(path.resolve())
@@ -50,11 +60,12 @@ class Folder:
         return sql.text(glob.escape(str(link)))
 
     def original(self, link: str) -> Path:
+        """Return the file behind a link that `for_duckdb` made."""
         return self._links[Path(link)]
 
     @contextmanager
     def reading(self, path: Path) -> Iterator[None]:
-        """What DuckDB cannot read in the block is the user's input."""
+        """Raise InputError for whatever DuckDB cannot read in the block."""
         try:
             yield
         except OSError as error:
@@ -64,7 +75,9 @@ class Folder:
             duckdb.IOException,
             duckdb.ConversionException,
         ) as error:
-            cause = " ".join(str(error).split("Possible")[0].split())
+            # DuckDB's possible fixes are options that the user cannot set.
+            complaint, _, _ = str(error).partition("Possible")
+            cause = " ".join(complaint.split())
             if "reached an invalid state" in cause:
                 cause = "some lines end as on Windows and others as on Linux. Save it again."
             for link, original in self._links.items():
@@ -79,7 +92,7 @@ def _table_name(path: Path) -> str | None:
 
 
 def _is_resources(path: Path) -> bool:
-    """A name that starts with a dot is macOS's record of another file's attributes."""
+    """Whether it is a FHIR file, and not macOS's hidden record of another file's attributes."""
     return path.name.lower().endswith(_RESOURCE_ENDINGS) and not path.name.startswith(".")
 
 
@@ -88,25 +101,26 @@ def _is_records(path: Path) -> bool:
 
 
 def _records_in(folder: Path) -> list[Path]:
-    """Those in the folder itself, and in MIMIC's hosp/."""
+    """List the records in the folder itself, and in MIMIC's hosp/."""
     return sorted(filter(_is_records, [*folder.glob("*"), *folder.glob("hosp/*")]))
 
 
 def _unzipped(path: Path, scratch: Path) -> list[Path]:
-    """The records of a zip file, or of the only one in a folder."""
+    """Extract the records of a zip file, or of the only one in a folder."""
     archives = [path] if path.is_file() else list(path.glob("*.zip"))
     not_records = InputError(f"{path} is not a folder of OMOP, MIMIC-IV, FHIR or plain records.")
     if len(archives) != 1 or not zipfile.is_zipfile(archives[0]):
         raise not_records
+    (zip_file,) = archives
     try:
-        with zipfile.ZipFile(archives[0]) as archive:
-            members = [own for own in archive.infolist() if _is_records(Path(own.filename))]
+        with zipfile.ZipFile(zip_file) as archive:
+            members = [
+                member for member in archive.infolist() if _is_records(Path(member.filename))
+            ]
             if not members:
                 raise not_records
             if sum(member.file_size for member in members) > MAX_UNZIPPED:
-                raise InputError(
-                    f"{archives[0]} holds over {MAX_UNZIPPED >> 30} GB. Unzip it first."
-                )
+                raise InputError(f"{zip_file} holds over {MAX_UNZIPPED >> 30} GB. Unzip it first.")
             return [Path(archive.extract(member, scratch / "unzipped")) for member in members]
     except (zipfile.BadZipFile, RuntimeError) as error:
-        raise InputError(f"{archives[0]} cannot be unzipped: {error}.") from None
+        raise InputError(f"{zip_file} cannot be unzipped: {error}.") from None

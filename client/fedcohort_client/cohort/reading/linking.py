@@ -1,4 +1,4 @@
-"""Giving each row its patient's number, even where a program has respelt the identifier."""
+"""Gives each row its patient's number, even where a program has respelt the identifier."""
 
 import re
 
@@ -8,7 +8,7 @@ from fedcohort_core.errors import InputError
 
 
 def number_patients(database: Database, file: object) -> None:
-    """Makes `patients` from `all_patients`."""
+    """Make `patients` from `all_patients`, with one numbered row for each identifier."""
     database.execute("DELETE FROM all_patients WHERE patient_id IS NULL AND birth IS NULL")
     database.count_in("patients", "rows", "SELECT count(*) FROM all_patients")
     database.execute(
@@ -25,7 +25,7 @@ def number_patients(database: Database, file: object) -> None:
 
 
 def with_patient_numbers(rows: str) -> str:
-    """The query with `id` in place of patient_id, which is kept as `stranger` if nobody has it."""
+    """Give a query `id` in place of patient_id, which becomes `stranger` if nobody has it."""
     return f"""SELECT * EXCLUDE patient_id, CASE WHEN id IS NULL THEN patient_id END AS stranger
         FROM ({rows}) LEFT JOIN (SELECT patient_id, id FROM patients) USING (patient_id)"""
 
@@ -40,10 +40,10 @@ def link(database: Database, table: str, file: object) -> None:
             WHERE stranger IS NOT NULL AND lower(stranger) = lower(patient_id)"""
         )
     filled = 'countif(id IS NOT NULL OR stranger IS NOT NULL OR "time" IS NOT NULL)'
-    ((total, known, example),) = database.rows(
+    ((total, linked, example),) = database.rows(
         f"SELECT {filled}, count(id), min(stranger) FROM {rows}"
     )
-    if total and not known:
+    if total and not linked:
         such_as = f', such as "{example[:40]}",' if example else ""
         raise InputError(
             f"{file}: none of its identifiers{such_as} is a patient's in "
@@ -52,10 +52,11 @@ def link(database: Database, table: str, file: object) -> None:
     # Some layouts have their deaths in another table, whose rows are counted already.
     if list(database.names.values()).count(database.names[table]) == 1:
         database.count_in(table, "rows", f"SELECT {total or 0}")
-        database.count_in(table, "rows of no known patient", f"SELECT {(total or 0) - known}")
+        database.count_in(table, "rows of no known patient", f"SELECT {(total or 0) - linked}")
 
 
 def _refuse_doubtful(database: Database, rows: str, file: object) -> None:
+    """Refuse an unknown identifier that is rounded, or is nearly some patient's."""
     strangers = f"(SELECT DISTINCT stranger FROM {rows} WHERE stranger IS NOT NULL)"
     for (rounded,) in database.rows(
         f"FROM {strangers} WHERE rounded(stranger) IS NOT NULL LIMIT 1"
@@ -64,10 +65,10 @@ def _refuse_doubtful(database: Database, rows: str, file: object) -> None:
             f'{file} has {identifiers.ROUNDED}, "{rounded}". {identifiers.EXPORT_AGAIN}'
         )
     loosely = "ltrim(regexp_replace(lower({}), '[\\s.'']', '', 'g'), '0')"
-    near = f"""SELECT stranger, min(patient_id), count(*) FROM {strangers} JOIN patients
+    near_matches = f"""SELECT stranger, min(patient_id), count(*) FROM {strangers} JOIN patients
         ON {loosely.format("stranger")} = {loosely.format("patient_id")} GROUP BY ALL
         HAVING countif(lower(stranger) = lower(patient_id)) <> 1 ORDER BY ALL LIMIT 1"""
-    for stranger, patient, _ in database.rows(near):
+    for stranger, patient, _ in database.rows(near_matches):
         advice = identifiers.EXPORT_AGAIN
         if re.fullmatch(r"\d+", stranger + patient):
             digits = max(len(stranger), len(patient))

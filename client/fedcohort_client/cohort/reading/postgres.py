@@ -1,6 +1,7 @@
-"""OMOP in PostgreSQL: the wanted columns are copied out, and then read like any folder."""
+"""Copies the wanted columns of OMOP out of PostgreSQL, to be read like any folder."""
 
 from pathlib import Path
+from typing import Any
 
 import psycopg
 from psycopg import sql
@@ -12,7 +13,10 @@ _COLUMNS = "SELECT attname FROM pg_attribute WHERE attrelid = to_regclass(%s) AN
 
 
 def export(url: str, folder: Path) -> Path:
-    """Tables are found on the connection's search path, in one read-only snapshot."""
+    """Copy the tables on the connection's search path to a new folder, and return the folder.
+
+    They are all read in one read-only snapshot.
+    """
     folder.mkdir()
     try:
         with psycopg.connect(url, connect_timeout=15, client_encoding="utf8") as connection:
@@ -20,22 +24,22 @@ def export(url: str, folder: Path) -> Path:
             connection.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
             connection.execute("SET LOCAL datestyle = ISO")
             for table, columns in OMOP.tables.items():
-                name, wanted = table.rstrip("?"), columns.replace("?", "").split()
-                present = [row[0] for row in connection.execute(_COLUMNS, [name])]
-                if not present and not table.endswith("?"):
-                    raise InputError(f"The database has no table {name} on its search path.")
+                name = table.rstrip("?")
+                wanted = columns.replace("?", "").split()
+                present = [column for (column,) in connection.execute(_COLUMNS, [name])]
                 if present:
-                    listed = sql.SQL(", ").join(
-                        sql.Identifier(c) for c in present if c.lower() in wanted
-                    )
-                    query = sql.SQL("COPY (SELECT {} FROM {}) TO STDOUT (FORMAT csv, HEADER)")
-                    with (
-                        connection.cursor().copy(
-                            query.format(listed, sql.Identifier(name))
-                        ) as rows,
-                        (folder / f"{name}.csv").open("wb") as file,
-                    ):
-                        file.writelines(rows)
+                    copied = [column for column in present if column.lower() in wanted]
+                    _copy(connection, name, copied, folder / f"{name}.csv")
+                elif not table.endswith("?"):
+                    raise InputError(f"The database has no table {name} on its search path.")
     except psycopg.Error as error:
         raise InputError(f"Cannot read the database: {str(error).strip()}") from None
     return folder
+
+
+def _copy(connection: psycopg.Connection[Any], table: str, columns: list[str], path: Path) -> None:
+    query = sql.SQL("COPY (SELECT {} FROM {}) TO STDOUT (FORMAT csv, HEADER)").format(
+        sql.SQL(", ").join(map(sql.Identifier, columns)), sql.Identifier(table)
+    )
+    with connection.cursor().copy(query) as rows, path.open("wb") as file:
+        file.writelines(rows)

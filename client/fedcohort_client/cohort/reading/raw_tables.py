@@ -1,4 +1,4 @@
-"""A layout's files as views `raw_TABLE` of trimmed text, read by the rules for any table."""
+"""Reads a layout's files as views `raw_TABLE` of trimmed text, by the rules for any table."""
 
 import re
 import shutil
@@ -27,7 +27,12 @@ _VOCABULARY = "concept", "concept_relationship", "concept_ancestor"
 
 
 class Source(NamedTuple):
-    """query: its rows. columns: the SQL for each, by its key. text: those not stored as numbers."""
+    """One file, as DuckDB is to read it.
+
+    query: the SQL for its rows.
+    columns: the SQL for each column, by its `column_key`, which several may share.
+    text: the columns that are not stored as numbers.
+    """
 
     query: str
     columns: dict[str, list[str]]
@@ -36,18 +41,25 @@ class Source(NamedTuple):
 
 
 class RawTables:
+    """Makes the views of a folder's tabular files.
+
+    sources: each file that was read, by its table's name.
+    """
+
     def __init__(self, database: Database, folder: Folder, mapping: SiteMapping) -> None:
-        self._database, self._folder, self._mapping = database, folder, mapping
+        self._database = database
+        self._folder = folder
+        self._mapping = mapping
         self._empty = [*_EMPTY, *map(label, mapping.missing)]
         self.sources: dict[str, Source] = {}
 
     def read(self, layout: Layout, site: str | None) -> None:
-        """Makes the layout's views. site: a column of the patients' table."""
-        usual = pyarrow.csv.read_csv(
+        """Make the layout's views. site: a column of the patients' table."""
+        mimic_loinc = pyarrow.csv.read_csv(
             Path(__file__).parents[1] / "data" / "mimic-loinc.csv",
             convert_options=pyarrow.csv.ConvertOptions(column_types={"itemid": pa.string()}),
         )
-        self._database.connection.register("mimic_loinc", usual)
+        self._database.connection.register("mimic_loinc", mimic_loinc)
         for table, columns in layout.tables.items():
             wanted = {column.rstrip("?"): column for column in columns.split()}
             if table == layout.sources["patients"]:
@@ -57,7 +69,7 @@ class RawTables:
             self._database.execute(layout.sql)
 
     def refuse_broken_rows(self) -> None:
-        """Raises InputError for the first row so far that is neither empty nor well formed."""
+        """Raise InputError for the first row so far that is neither empty nor well formed."""
         if not self._database.rows("FROM duckdb_tables() WHERE table_name = 'reject_errors'"):
             return
         broken = r"""SELECT file_path, line, error_type::TEXT, error_message
@@ -70,7 +82,9 @@ class RawTables:
             raise InputError(f"{path}, row {line}: {message} Check its quotes and separators.")
 
     def _add_view(self, table: str, wanted: dict[str, str]) -> None:
-        name, folder = table.rstrip("?"), self._folder
+        """Make `raw_TABLE`. wanted: the file's column for each of the view's, "?" if optional."""
+        name = table.rstrip("?")
+        folder = self._folder
         source = Source("(SELECT 1 WHERE false)", {}, set())
         if path := folder.tables.get(name):
             required = [column for column in wanted.values() if not column.endswith("?")]
@@ -81,22 +95,26 @@ class RawTables:
             raise InputError(f"{folder.path} has no table {name}, as .csv, .csv.gz or .parquet.")
         cells = []
         for alias, column in wanted.items():
-            found = source.columns.get(column.rstrip("?") or "?", [])
-            if path and not found and not column.endswith("?"):
+            matches = source.columns.get(column.rstrip("?") or "?", [])
+            if path and not matches and not column.endswith("?"):
                 raise InputError(f'{path} has no column "{column}".')
-            if found[1:]:
-                raise InputError(f'{path} has {len(found)} columns called "{alias}". Keep one.')
-            cells.append(f"{self._cell(alias, found)} AS {sql.name(alias)}")
+            if len(matches) > 1:
+                raise InputError(f'{path} has {len(matches)} columns called "{alias}". Keep one.')
+            cells.append(f"{self._cell(alias, matches)} AS {sql.name(alias)}")
         self._database.execute(
             f"CREATE VIEW raw_{name} AS SELECT {', '.join(cells)} FROM {source.query}"
         )
 
-    def _cell(self, name: str, found: list[str]) -> str:
-        if not found:
+    def _cell(self, name: str, matches: list[str]) -> str:
+        """Write the SQL for a view's column, from the file's column that matches it, if any."""
+        if not matches:
             return "NULL::TEXT"
+        (column,) = matches
         if name in _PATIENT_COLUMNS and self._mapping.id_digits:
-            return f"patient_identifier(trimmed({found[0]}))"
-        return f"{'whole' if re.fullmatch(_WHOLE_NUMBERS, name) else 'trimmed'}({found[0]})"
+            return f"patient_identifier(trimmed({column}))"
+        if re.fullmatch(_WHOLE_NUMBERS, name):
+            return f"whole({column})"
+        return f"trimmed({column})"
 
     def _parquet(self, path: Path) -> Source:
         query = f"read_parquet({self._folder.for_duckdb(path)}, hive_partitioning = false)"
@@ -107,15 +125,14 @@ class RawTables:
             text = f"{sql.name(name)}::TEXT"
             cell = f"CASE WHEN NOT {sql.one_of(text, self._empty)} THEN {text} END"
             columns.setdefault(column_key(name), []).append(cell)
-        return Source(
-            query, columns, {column_key(n) for n, kind, *_ in described if kind == "VARCHAR"}
-        )
+        text_columns = {column_key(name) for name, kind, *_ in described if kind == "VARCHAR"}
+        return Source(query, columns, text_columns)
 
     def _text(self, path: Path, table: str, required: list[str]) -> Source:
-        encoding = SiteMapping(encoding=self._mapping.encoding)
+        encoding_only = SiteMapping(encoding=self._mapping.encoding)
         with self._folder.reading(path), delimited.reading(path, self._mapping):
             above, separator, header = delimited.find_header(
-                path, Wanted(str(path), required, (), encoding)
+                path, Wanted(str(path), required, (), encoding_only)
             )
             readable = path if self._is_plain(path) else self._plain_copy(path)
         columns: dict[str, list[str]] = {}
@@ -139,10 +156,11 @@ class RawTables:
         with delimited.text_of(path, self._mapping, "replace") as text:
             for _ in range(HEADER_WITHIN + 1):
                 text.readline(delimited.MAX_LINE)
-            return self._mapping.is_utf8 and not isinstance(text.newlines, tuple)
+            has_mixed_line_ends = isinstance(text.newlines, tuple)
+        return self._mapping.is_utf8 and not has_mixed_line_ends
 
     def _plain_copy(self, path: Path) -> Path:
-        """The file as UTF-8, with each line ended by a line feed."""
+        """Copy the file as UTF-8, with each line ended by a line feed."""
         copy = self._folder.scratch / f"{path.stem}.csv"
         with (
             delimited.text_of(path, self._mapping) as text,

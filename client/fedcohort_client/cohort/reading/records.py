@@ -1,4 +1,4 @@
-"""Loading raw records into typed tables, counting every row that is set aside.
+"""Loads raw records into typed tables, and counts every row that is set aside.
 
 The tables are patients, deaths, periods, encounters, diagnoses and labs. Patients are numbered as
 `id`. Each but the first is a view of `all_TABLE`, without the rows that have no patient or date.
@@ -28,16 +28,25 @@ _WRITE_DATES = (
 
 
 class Records:
-    """absent: the tables that the export has no file for."""
+    """Loads one export into the database.
+
+    absent: the tables that the export has no file for.
+    """
 
     def __init__(self, database: Database, folder: Folder, mapping: SiteMapping) -> None:
-        self._database, self._folder, self._mapping = database, folder, mapping
-        self._layout, self._raw = folder.layout, RawTables(database, folder, mapping)
+        self._database = database
+        self._folder = folder
+        self._mapping = mapping
+        self._layout = folder.layout
+        self._raw = RawTables(database, folder, mapping)
         self._orders: dict[object, dates.Order | None] = {}
         self.absent: set[str] = set()
 
     def load(self, cohort: Cohort, site: str | None) -> None:
-        """site: a column of the patients' table."""
+        """Make the typed tables and the study's lab results.
+
+        site: a column of the patients' table.
+        """
         database = self._database
         self._prepare(cohort)
         if self._layout is FHIR:
@@ -64,6 +73,7 @@ class Records:
         )
 
     def _prepare(self, cohort: Cohort) -> None:
+        """Define the SQL functions and macros that the views use."""
         functions = {
             "restored": identifiers.restored,
             "patient_identifier": self._mapping.identifiers,
@@ -79,30 +89,37 @@ class Records:
         )
 
     def _load(self, table: str, typed: Typed, place: Path | str) -> None:
+        """Make `all_TABLE`, or raise InputError for the first kind of fault in its cells."""
         database = self._database
-        database.execute(create := self._creation(table, typed))
+        creation = self._creation(table, typed)
+        database.execute(creation)
         self._raw.refuse_broken_rows()
         faults = f"""SELECT split_part(one, ':', 1)::INT AS kind, one[strpos(one, ':') + 1:] AS t
             FROM (SELECT unnest(string_split(faults, chr(31))) AS one FROM all_{table}
                 WHERE faults <> '')"""
         # Other spellings are slow to try, so only a file that has some is read again for them.
-        unread = f"FROM ({faults}) WHERE kind < {len(typed.dates)}"
-        if database.rows(f"{unread} LIMIT 1"):
-            order = dates.read_others_too(database, unread, place, self._orders.get(place))
-            self._orders[place] = order
-            database.execute(create)
+        unread_dates = f"FROM ({faults}) WHERE kind < {len(typed.dates)}"
+        if database.rows(f"{unread_dates} LIMIT 1"):
+            earlier = self._orders.get(place)
+            self._orders[place] = dates.read_others_too(database, unread_dates, place, earlier)
+            database.execute(creation)
             dates.read_iso(database)
         names = [*(f"{date} that cannot be read" for date in typed.dates.values()), *typed.faults]
-        first_kind = f"SELECT kind, count(*), min(t) FROM ({faults}) GROUP BY ALL ORDER BY ALL"
-        for kind, rows, cell in database.rows(first_kind):
+        by_kind = f"SELECT kind, count(*), min(t) FROM ({faults}) GROUP BY ALL ORDER BY ALL"
+        for kind, rows, cell in database.rows(by_kind):
             advice = _WRITE_DATES if kind < len(typed.dates) else ""
             rows_have = "1 row has" if rows == 1 else f"{rows:,} rows have"
             raise InputError(f'{place}: {rows_have} {names[kind]}, such as "{cell[:40]}".{advice}')
         database.execute(f"ALTER TABLE all_{table} DROP COLUMN faults")
 
     def _creation(self, table: str, typed: Typed) -> str:
-        """The statement that makes `all_TABLE`, whose `faults` lists each cell at fault by kind."""
-        view, present = "(SELECT 1 WHERE false)", []
+        """Write the statement that makes `all_TABLE`.
+
+        Its column `faults` lists each cell at fault as KIND:CELL, where the kinds number the dates
+        and then the other faults.
+        """
+        view = "(SELECT 1 WHERE false)"
+        present = []
         if table in self._layout.sources:
             view = f"{table}_view"
             present = self._database.connection.sql(f"FROM {view}").columns
@@ -124,6 +141,7 @@ class Records:
         return f"CREATE OR REPLACE TABLE all_{table} AS {rows}"
 
     def _count(self) -> None:
+        """Make the view of each table's usable rows, and count the others."""
         database = self._database
         for table in ("deaths", "periods", "encounters", "diagnoses", "labs"):
             known = f"FROM all_{table} WHERE id IS NOT NULL"

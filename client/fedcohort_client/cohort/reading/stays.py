@@ -1,4 +1,4 @@
-"""Placing diagnoses, results and deaths in time, against the visits in which they happened."""
+"""Places diagnoses, results and deaths in time, against the visits in which they happened."""
 
 from fedcohort_client.cohort.database import Database
 
@@ -7,7 +7,7 @@ _DAYS_AFTER_DEATH = 60
 
 
 def place_in_time(database: Database) -> None:
-    """Mends the times of the tables `all_*`, and makes `fates(id, death, ...)`."""
+    """Mend the times of the tables `all_*`, and make `fates(id, death, ...)`."""
     _mend_ends(database)
     _date_diagnoses(database)
     _move_to_the_days_visit(database)
@@ -15,7 +15,7 @@ def place_in_time(database: Database) -> None:
 
 
 def _mend_ends(database: Database) -> None:
-    """An end on the day of the start is no earlier than it, and an end before that is unknown."""
+    """Move an end before its start to the start if on the same day, or else make it unknown."""
     backwards = 'SELECT countif(ended::DATE < "time"::DATE) FROM all_encounters'
     database.count_in("encounters", "ends before the start, which count as unknown", backwards)
     database.execute(
@@ -25,7 +25,7 @@ def _mend_ends(database: Database) -> None:
 
 
 def _date_diagnoses(database: Database) -> None:
-    """One with no date was made when its visit ended. A stay's own are never before the stay."""
+    """Date an undated diagnosis at its visit's end, and none of a stay's before the stay."""
     if database.number('SELECT countif("time" IS NULL) FROM all_diagnoses'):
         database.execute(
             """UPDATE all_diagnoses d SET "time" = e.closed FROM (
@@ -44,7 +44,7 @@ def _date_diagnoses(database: Database) -> None:
 
 
 def _move_to_the_days_visit(database: Database) -> None:
-    """What has only a date happened no earlier than that day's admission, or else its visit."""
+    """Move what has only a date to that day's admission, or else to its first visit."""
     database.execute(
         """CREATE TABLE first_visits AS
         SELECT id, "time"::DATE::TIMESTAMP AS midnight,
@@ -53,14 +53,17 @@ def _move_to_the_days_visit(database: Database) -> None:
     )
     for table in ("all_diagnoses", "all_labs"):
         database.execute(
-            f"""UPDATE {table} own SET "time" = began FROM first_visits v
-            WHERE own.id = v.id AND own."time" = midnight"""
+            f"""UPDATE {table} entry SET "time" = began FROM first_visits visit
+            WHERE entry.id = visit.id AND entry."time" = midnight"""
         )
     database.execute("DROP TABLE first_visits")
 
 
 def _find_fates(database: Database) -> None:
-    """A death with no time of day comes after all else on that day."""
+    """Make `fates`, with each patient's first and last visit, death and doubtful dates.
+
+    A death with no time of day comes after all else on that day.
+    """
     database.execute(
         f"""CREATE TABLE fates AS
         SELECT id, first_encounter, last_encounter, death,
@@ -82,10 +85,11 @@ def _find_fates(database: Database) -> None:
                 coalesce(max("time")::DATE - min("time")::DATE > 1, true) AS is_unclear
             FROM all_deaths GROUP BY ALL) USING (id)"""
     )
-    for what, column in {
-        "patients with a visit in a year before their birth": "is_birth_in_doubt",
-        "patients whose date of death is unknown, given two ways, or long before a visit": (
-            "is_death_in_doubt"
-        ),
-    }.items():
-        database.count(what, f"SELECT countif({column}) FROM fates")
+    database.count(
+        "patients with a visit in a year before their birth",
+        "SELECT countif(is_birth_in_doubt) FROM fates",
+    )
+    database.count(
+        "patients whose date of death is unknown, given two ways, or long before a visit",
+        "SELECT countif(is_death_in_doubt) FROM fates",
+    )

@@ -1,4 +1,4 @@
-"""What each of a layout's views becomes: its typed columns, and what is wrong in a row."""
+"""Declares the typed table that each of a layout's views becomes, and what a faulty row is."""
 
 from typing import NamedTuple
 
@@ -31,14 +31,16 @@ CREATE MACRO is_never(t) AS contains(t, '-12-31') AND t[1:4] IN ('2099', '2999',
 CREATE MACRO is_day(t) AS t = t::DATE;
 CREATE VIEW snomed_family AS SELECT '' AS ancestor, '' AS descendant WHERE false;
 """
-_ICD9, _ICD10 = "'icd9', 'icd9cm', '9'", "'icd10', 'icd10cm', 'icd10gm', '10'"
+_ICD9 = "'icd9', 'icd9cm', '9'"
+_ICD10 = "'icd10', 'icd10cm', 'icd10gm', '10'"
 _SYSTEM = """CASE WHEN "system" IN ('icd9', 'icd10') THEN "system"
     ELSE replace(replace(lower("system"), '-', ''), ' ', '') END"""
 _YES = "'1', 'true', 'yes', 'y'"
 
 
 class Typed(NamedTuple):
-    """
+    """The recipe for one typed table.
+
     fields, dates: the view's, as in `layouts`. Each date has what a message calls it.
     columns: SQL over the fields, in which a date is a timestamp.
     faults: by what a message calls it, SQL that gives the cell at fault, or NULL.
