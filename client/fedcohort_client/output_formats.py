@@ -1,4 +1,4 @@
-"""An Arrow table as the bytes of each form of file, with its text staying text in a spreadsheet."""
+"""Writes an Arrow table in each form of file, so that its text stays text in a spreadsheet."""
 
 import gzip
 import io
@@ -14,20 +14,25 @@ import pyarrow.parquet
 from fedcohort_core.errors import InputError
 from fedcohort_core.spreadsheets import FIGURES, FORMULA
 
-MAX_SHEET_ROWS, MAX_SHEET_COLUMNS, MAX_CELL_LENGTH = 2**20 - 1, 2**14, 2**15 - 1
+MAX_SHEET_ROWS = 2**20 - 1
+MAX_SHEET_COLUMNS = 2**14
+MAX_CELL_LENGTH = 2**15 - 1
 # A spreadsheet shows a number from here on as 1E+11, and keeps only 15 of its digits.
 _LONG_NUMBER = 10**11
 _COLUMN_WIDTH = 14
 
 
 def _delimited(table: Any, separator: str) -> bytes:
-    """Text is quoted only if some of it needs to be."""
-    columns = [_inert(own) if _is_text(own) else own for own in table.columns]
+    """Write delimited text, in which text is quoted only if some of it needs to be."""
+    columns = [_inert(column) if _is_text(column) else column for column in table.columns]
     names = _inert(pa.array(table.column_names))
     texts = [names, *filter(_is_text, columns)]
     pattern = f'[",{separator}\r\n]'
-    special = any(pc.any(pc.match_substring_regex(own, pattern)).as_py() for own in texts)
-    style, sink = "needed" if special else "none", pa.BufferOutputStream()
+    needs_quotes = any(
+        pc.any(pc.match_substring_regex(column, pattern)).as_py() for column in texts
+    )
+    style = "needed" if needs_quotes else "none"
+    sink = pa.BufferOutputStream()
     options = pyarrow.csv.WriteOptions(
         delimiter=separator, quoting_style=style, quoting_header=style
     )
@@ -40,38 +45,42 @@ def _gzipped(table: Any, separator: str) -> bytes:
 
 
 def _parquet(table: Any) -> bytes:
-    pyarrow.parquet.write_table(table, sink := pa.BufferOutputStream())
+    sink = pa.BufferOutputStream()
+    pyarrow.parquet.write_table(table, sink)
     return bytes(sink.getvalue())
 
 
 def _workbook(table: Any) -> bytes:
-    """Text is stored as text, so it needs no apostrophe to keep it from being a formula."""
+    """Write a workbook. It stores text as text, so no formula needs an apostrophe before it."""
     import xlsxwriter
 
     _require_room_in_sheet(len(table), table.num_columns)
     # Without in_memory, XlsxWriter would put the patients' rows in temporary files.
     options = {"in_memory": True, "default_date_format": "yyyy-mm-dd", "nan_inf_to_errors": True}
-    with xlsxwriter.Workbook(sink := io.BytesIO(), options) as book:
+    sink = io.BytesIO()
+    with xlsxwriter.Workbook(sink, options) as book:
         sheet = book.add_worksheet()
         sheet.freeze_panes(1, 0)
         sheet.set_column(0, table.num_columns - 1, _COLUMN_WIDTH)
-        for at, (name, column) in enumerate(zip(table.column_names, table.columns, strict=True)):
+        for position, (name, column) in enumerate(
+            zip(table.column_names, table.columns, strict=True)
+        ):
             cells = column.cast(pa.string()) if _has_long_integers(column) else column
             for row, cell in enumerate([name, *cells.to_pylist()]):
                 if not isinstance(cell, str):
-                    sheet.write(row, at, cell)
+                    sheet.write(row, position, cell)
                 elif len(cell) > MAX_CELL_LENGTH:
                     raise InputError(
                         f'Row {row:,} of "{name}" is longer than the {MAX_CELL_LENGTH:,} '
                         "characters that a cell of a workbook holds. Write .csv or .parquet."
                     )
                 elif cell:
-                    sheet.write_string(row, at, cell)
+                    sheet.write_string(row, position, cell)
     return sink.getvalue()
 
 
 def _require_room_in_sheet(rows: int, columns: int) -> None:
-    """XlsxWriter would drop the cells that don't fit, without a word."""
+    """Refuse a table too large for a sheet, whose other cells XlsxWriter would silently drop."""
     if rows > MAX_SHEET_ROWS or columns > MAX_SHEET_COLUMNS:
         raise InputError(
             f"A workbook holds {MAX_SHEET_ROWS:,} rows and {MAX_SHEET_COLUMNS:,} columns, and this "
@@ -90,12 +99,12 @@ def _has_long_integers(column: Any) -> bool:
 
 
 def _inert(cells: Any) -> Any:
-    """An apostrophe before a cell that a spreadsheet would run as a formula."""
-    formula = pc.and_(
+    """Put an apostrophe before each cell that a spreadsheet would run as a formula."""
+    is_formula = pc.and_(
         pc.match_substring_regex(cells, FORMULA),
         pc.invert(pc.match_substring_regex(cells, FIGURES)),
     )
-    return pc.if_else(formula, pc.binary_join_element_wise("'", cells, ""), cells)
+    return pc.if_else(is_formula, pc.binary_join_element_wise("'", cells, ""), cells)
 
 
 # By how a file's name ends.

@@ -1,4 +1,4 @@
-"""The audit log: each entry's hash covers the one before it, so no entry can change unnoticed."""
+"""The audit log is a chain: each entry's hash covers the last, so none can change unnoticed."""
 
 import hashlib
 from collections.abc import Iterable, Iterator
@@ -13,7 +13,8 @@ GENESIS = "0" * 64
 
 
 class Entry(BaseModel):
-    """
+    """One line of the audit log, for something that the site sent, refused or recorded.
+
     form: "masked", "sealed" and "clear" are releases. "control" holds nothing about patients.
     digest: SHA-256 of the bytes that left. keying: the mask keys in use.
     """
@@ -34,16 +35,22 @@ class Entry(BaseModel):
 
 
 class BrokenChainError(FedcohortError):
-    pass
+    """An entry of the audit log was changed or removed."""
 
 
 def link(previous: str, entry: str) -> str:
+    """Hash an entry's text together with the hash of the entry before it."""
     return hashlib.sha256((previous + entry).encode()).hexdigest()
 
 
 def verified(rows: Iterable[tuple[int, str, str]], head: str) -> Iterator[Entry]:
-    """rows: (number, entry, hash) in order. head: the hash with which the chain should end."""
-    previous, count = GENESIS, 0
+    """Yield each entry once its hash is checked, or raise BrokenChainError.
+
+    rows: (number, entry, hash) in order.
+    head: the hash with which the chain should end.
+    """
+    previous = GENESIS
+    count = 0
     for count, (number, entry, digest) in enumerate(rows, start=1):
         previous = link(previous, str(entry))
         if number != count or previous != digest:
