@@ -1,4 +1,4 @@
-"""A federation's certificate authority."""
+"""A federation's certificate authority vouches for its coordinator and its sites."""
 
 import ipaddress
 import secrets
@@ -23,13 +23,27 @@ _PEM = serialization.Encoding.PEM
 
 @dataclass(frozen=True)
 class Authority:
+    """The key that signs a federation's certificates, with its own certificate."""
+
     key: ec.EllipticCurvePrivateKey
     certificate: x509.Certificate
 
     @classmethod
     def new(cls) -> Self:
-        key, subject = new_key(), subject_of(f"fedcohort {secrets.token_hex(8)}", "authority")
-        usage = x509.KeyUsage(False, False, False, False, False, True, True, False, False)
+        """Make an authority with a new key and a random name."""
+        key = new_key()
+        subject = subject_of(f"fedcohort {secrets.token_hex(8)}", "authority")
+        usage = x509.KeyUsage(
+            digital_signature=False,
+            content_commitment=False,
+            key_encipherment=False,
+            data_encipherment=False,
+            key_agreement=False,
+            key_cert_sign=True,
+            crl_sign=True,
+            encipher_only=False,
+            decipher_only=False,
+        )
         builder = (
             _builder(subject, subject, key.public_key(), _AUTHORITY_DAYS)
             .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
@@ -39,6 +53,7 @@ class Authority:
 
     @property
     def pem(self) -> bytes:
+        """The authority's certificate, as each kit holds it."""
         return self.certificate.public_bytes(_PEM)
 
     def issue(
@@ -50,7 +65,12 @@ class Authority:
         hosts: Sequence[str] = (),
         days: int = DAYS,
     ) -> bytes:
-        """Only the coordinator's certificate can serve, so no site can pose as the coordinator."""
+        """Sign a member's certificate, and return it as PEM.
+
+        Only the coordinator's can serve, so no site can pose as the coordinator.
+
+        hosts: the names and addresses at which the coordinator is dialled.
+        """
         uses = [ExtendedKeyUsageOID.CLIENT_AUTH]
         builder = _builder(subject_of(name, role), self.certificate.subject, key, days)
         if role == "coordinator":
@@ -67,20 +87,24 @@ class Authority:
         )
 
     def kit(self, name: str, role: Role, address: Address, days: int = DAYS) -> Kit:
+        """Make a member's kit in memory, with a new key."""
         key = new_key()
         certificate = self.issue(name, role, key.public_key(), hosts=[address.host], days=days)
         return Kit(address, self.pem, certificate, key_pem(key))
 
 
 def new_key() -> ec.EllipticCurvePrivateKey:
+    """Generate a private key on the curve P-256."""
     return ec.generate_private_key(ec.SECP256R1())
 
 
 def key_pem(key: ec.EllipticCurvePrivateKey) -> bytes:
+    """Write a private key as PEM, with no password."""
     return key.private_bytes(_PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
 
 
 def subject_of(name: str, role: str) -> x509.Name:
+    """Make the subject of a certificate, which says its holder's role and name."""
     if not (name.isprintable() and name.strip() and len(name.encode()) <= 64):
         raise InputError(f"The site name {name[:80]!r} must be 1 to 64 bytes of printable text.")
     return x509.Name(
@@ -98,7 +122,14 @@ def _builder(
     end = now + timedelta(days=days)
     # Valid since yesterday, for hospitals whose clocks are behind.
     start = min(now, end) - timedelta(days=1)
-    builder = x509.CertificateBuilder(issuer, subject, key, x509.random_serial_number(), start, end)
+    builder = x509.CertificateBuilder(
+        issuer_name=issuer,
+        subject_name=subject,
+        public_key=key,
+        serial_number=x509.random_serial_number(),
+        not_valid_before=start,
+        not_valid_after=end,
+    )
     return builder.add_extension(x509.SubjectKeyIdentifier.from_public_key(key), critical=False)
 
 

@@ -1,4 +1,4 @@
-"""The folder of kits: one for the coordinator and one for each site, beside the authority's key."""
+"""Keeps the folder of kits: the coordinator's and each site's, beside the authority's key."""
 
 import re
 from collections.abc import Sequence
@@ -19,41 +19,57 @@ from fedcohort_core.protocol.kit import Address, Members
 from fedcohort_core.protocol.secure_sum import MAX_SITES
 from fedcohort_core.settings import read_text
 
-COORDINATOR, AUTHORITY_KEY, REQUEST = "coordinator", "authority.key", "request.pem"
+COORDINATOR = "coordinator"
+AUTHORITY_KEY = "authority.key"
+REQUEST = "request.pem"
 
 
 class Kits:
-    """Each method returns what it did, for the investigator to read."""
+    """Makes, renews and revokes a federation's kits.
+
+    Each method that changes something returns what it did, for the investigator to read.
+
+    days: how long a new certificate is valid.
+    """
 
     def __init__(self, folder: Path, days: int) -> None:
-        self._folder, self._days = folder, days
-        self._own = folder / COORDINATOR
+        self._folder = folder
+        self._days = days
+        self._coordinator_folder = folder / COORDINATOR
 
     @property
     def exist(self) -> bool:
-        return (self._own / kit.MEMBERS).exists()
+        """Whether the federation has been founded in this folder."""
+        return (self._coordinator_folder / kit.MEMBERS).exists()
 
     def found(self, host: str, port: int) -> str:
-        """Make the authority and the coordinator's kit."""
-        if (self._own / kit.KEY).exists() and not (self._folder / AUTHORITY_KEY).exists():
-            raise InputError(f"{self._own} already holds a key. Choose another --out.")
-        address, authority = _address(host, port), Authority.new()
-        own = authority.kit(COORDINATOR, "coordinator", address, self._days)
-        self._own.mkdir(parents=True, exist_ok=True)
+        """Found the federation, by making its authority and the coordinator's kit."""
+        if (self._coordinator_folder / kit.KEY).exists() and not (
+            self._folder / AUTHORITY_KEY
+        ).exists():
+            raise InputError(
+                f"{self._coordinator_folder} already holds a key. Choose another --out."
+            )
+        address = _address(host, port)
+        authority = Authority.new()
+        coordinator_kit = authority.kit(COORDINATOR, "coordinator", address, self._days)
+        self._coordinator_folder.mkdir(parents=True, exist_ok=True)
         files.write(self._folder / AUTHORITY_KEY, key_pem(authority.key), private=True)
-        files.write(self._own / kit.KEY, own.key, private=True)
-        _write_public(self._own, address, authority.pem, own.certificate)
+        files.write(self._coordinator_folder / kit.KEY, coordinator_kit.key, private=True)
+        _write_public(self._coordinator_folder, address, authority.pem, coordinator_kit.certificate)
         self._save_members({})
         return (
-            f"Made {self._own}. Keep {self._folder / AUTHORITY_KEY} to yourself: whoever has it "
-            "can add sites."
+            f"Made {self._coordinator_folder}. Keep {self._folder / AUTHORITY_KEY} to yourself: "
+            "whoever has it can add sites."
         )
 
     @property
     def address(self) -> Address:
-        return Address.read(self._own / kit.ADDRESS)
+        """The host and port that the sites dial."""
+        return Address.read(self._coordinator_folder / kit.ADDRESS)
 
     def add(self, site: str) -> str:
+        """Make a site's kit with a new key, unless it has one."""
         if site in self._members():
             return f"{site} already has a kit, which is unchanged."
         key = new_key()
@@ -61,6 +77,7 @@ class Kits:
         return f"Made {self._folder / site}. Hand it to that site's steward over a safe channel."
 
     def sign(self, site: str, request_file: Path) -> str:
+        """Make a site's kit for the key that the site made with `enrol`, and kept."""
         try:
             request = x509.load_pem_x509_csr(read_text(request_file).encode())
         except ValueError:
@@ -74,29 +91,35 @@ class Kits:
         return f"Made {self._folder / site}, with no key. Its steward copies it into their kit."
 
     def renew(self, name: str, host: str | None = None, port: int | None = None) -> str:
-        """A new certificate for the same key. The coordinator's can gain a host name."""
-        members, folder = self._members(), self._folder / name
+        """Issue a new certificate for the same key. The coordinator's can gain a host name."""
+        members = self._members()
+        folder = self._folder / name
         if name != COORDINATOR:
             self._require(name)
         if not (folder / kit.CERTIFICATE).exists():
             raise InputError(f"Renewing needs the old {folder / kit.CERTIFICATE}. Put it back.")
-        old = x509.load_pem_x509_certificate((folder / kit.CERTIFICATE).read_bytes())
+        old_certificate = x509.load_pem_x509_certificate((folder / kit.CERTIFICATE).read_bytes())
         if name == COORDINATOR:
-            return self._renew_own(old, host, port)
-        if kit.serial(old) not in members[name]:
+            return self._renew_coordinator(old_certificate, host, port)
+        if kit.serial(old_certificate) not in members[name]:
             raise InputError(f"{folder / kit.CERTIFICATE} is not a certificate of {name}.")
-        new = self._authority.issue(name, "site", old.public_key(), days=self._days)
-        self._save_members(members | {name: [*members[name], _serial(new)]})
-        files.write(folder / kit.CERTIFICATE, new)
+        new_certificate = self._authority.issue(
+            name, "site", old_certificate.public_key(), days=self._days
+        )
+        self._save_members(members | {name: [*members[name], _serial(new_certificate)]})
+        files.write(folder / kit.CERTIFICATE, new_certificate)
         return f"Renewed {folder / kit.CERTIFICATE}. Send the steward that one file."
 
     def revoke(self, site: str) -> str:
+        """Take a site off the list of those that the coordinator accepts."""
         self._require(site)
-        self._save_members({name: own for name, own in self._members().items() if name != site})
-        return f"Revoked {site}. A coordinator that reads {self._own / kit.MEMBERS} refuses it."
+        others = {name: serials for name, serials in self._members().items() if name != site}
+        self._save_members(others)
+        members_file = self._coordinator_folder / kit.MEMBERS
+        return f"Revoked {site}. A coordinator that reads {members_file} refuses it."
 
     def size_warning(self) -> str | None:
-        """What to tell the investigator if the sites are too few for a new kit's policy."""
+        """Warn the investigator if the sites are too few for a new kit's policy."""
         if (sites := len(self._members())) > policy.MIN_OTHER_SITES:
             return None
         return (
@@ -106,28 +129,36 @@ class Kits:
             f"min_other_sites in {policy.FILE}. A vertical study needs only its two parties."
         )
 
-    def _renew_own(self, old: x509.Certificate, host: str | None, port: int | None) -> str:
+    def _renew_coordinator(
+        self, old_certificate: x509.Certificate, host: str | None, port: int | None
+    ) -> str:
         address = _address(host or self.address.host, port or self.address.port)
-        names = old.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+        names = old_certificate.extensions.get_extension_for_class(
+            x509.SubjectAlternativeName
+        ).value
         hosts = list(dict.fromkeys([address.host, *(str(name.value) for name in names)]))
         authority = self._authority
-        new = authority.issue(
-            COORDINATOR, "coordinator", old.public_key(), hosts=hosts, days=self._days
+        new_certificate = authority.issue(
+            COORDINATOR, "coordinator", old_certificate.public_key(), hosts=hosts, days=self._days
         )
-        _write_public(self._own, address, authority.pem, new)
+        _write_public(self._coordinator_folder, address, authority.pem, new_certificate)
         for site in self._members():
             if (self._folder / site).is_dir():
                 files.write(self._folder / site / kit.ADDRESS, tomli_w.dumps(address.model_dump()))
         return f"Renewed the coordinator for {', '.join(hosts)}. The kits here dial {address}."
 
-    def _admit(self, site: str, public: CertificatePublicKeyTypes, private: bytes | None) -> None:
-        """Any earlier certificate under the name stops being accepted."""
-        members, folder, authority = self._members(), self._folder / site, self._authority
+    def _admit(
+        self, site: str, public_key: CertificatePublicKeyTypes, private_pem: bytes | None
+    ) -> None:
+        """Write a site's kit. Any earlier certificate under its name stops being accepted."""
+        members = self._members()
+        folder = self._folder / site
+        authority = self._authority
         check_names(list({*members, site}))
-        certificate = authority.issue(site, "site", public, days=self._days)
+        certificate = authority.issue(site, "site", public_key, days=self._days)
         folder.mkdir(exist_ok=True)
-        if private:
-            files.write(folder / kit.KEY, private, private=True)
+        if private_pem:
+            files.write(folder / kit.KEY, private_pem, private=True)
         _write_public(folder, self.address, authority.pem, certificate)
         if not (folder / policy.FILE).exists():
             files.write(folder / policy.FILE, policy.TEMPLATE)
@@ -137,15 +168,17 @@ class Kits:
     def _authority(self) -> Authority:
         try:
             key = kit.load_key(read_text(self._folder / AUTHORITY_KEY).encode())
-            own = x509.load_pem_x509_certificate(read_text(self._own / kit.AUTHORITY).encode())
-            if own.public_key() != key.public_key():
+            pem = read_text(self._coordinator_folder / kit.AUTHORITY).encode()
+            certificate = x509.load_pem_x509_certificate(pem)
+            if certificate.public_key() != key.public_key():
                 raise ValueError("it is another federation's")
         except ValueError as error:
             raise InputError(f"The authority's key is needed for this. {error}") from None
-        return Authority(key, own)
+        return Authority(key, certificate)
 
     def _members(self) -> dict[str, list[str]]:
-        return Members.read(self._own / kit.MEMBERS).sites
+        """Read the serial numbers of the certificates that are accepted for each site."""
+        return Members.read(self._coordinator_folder / kit.MEMBERS).sites
 
     def _require(self, site: str) -> None:
         if site not in self._members():
@@ -153,11 +186,11 @@ class Kits:
 
     def _save_members(self, sites: dict[str, list[str]]) -> None:
         members = Members(format=1, sites=sites)
-        files.write(self._own / kit.MEMBERS, tomli_w.dumps(members.model_dump()))
+        files.write(self._coordinator_folder / kit.MEMBERS, tomli_w.dumps(members.model_dump()))
 
 
 def enrol(site: str, folder: Path) -> Path:
-    """At a site: make a key that never leaves it, and the request to have it signed."""
+    """Make a key that never leaves the site, and return the request to have it signed."""
     check_names([site])
     if (folder / kit.KEY).exists():
         raise InputError(f"{folder / kit.KEY} exists already. Choose another --kit folder.")
@@ -171,6 +204,7 @@ def enrol(site: str, folder: Path) -> Path:
 
 
 def check_names(sites: Sequence[str]) -> None:
+    """Refuse sites' names that could not each be a folder of its own, or that are too many."""
     taken = {COORDINATOR, AUTHORITY_KEY}
     for site in sites:
         if not re.fullmatch(r"\w([\w .-]*\w)?", site) or len(site.encode()) > 64:
@@ -187,11 +221,10 @@ def check_names(sites: Sequence[str]) -> None:
 
 def _address(host: str, port: int) -> Address:
     host = host.strip("[]").lower()
-    name = re.fullmatch(r"[a-z0-9_]([a-z0-9_.-]{0,251}[a-z0-9])?", host)
-    if not (name or re.fullmatch(r"[0-9a-f.]*(:[0-9a-f.]*){2,7}", host)) or host in (
-        "0.0.0.0",
-        "::",
-    ):
+    is_name_or_ipv4 = re.fullmatch(r"[a-z0-9_]([a-z0-9_.-]{0,251}[a-z0-9])?", host)
+    is_ipv6 = re.fullmatch(r"[0-9a-f.]*(:[0-9a-f.]*){2,7}", host)
+    is_wildcard = host in ("0.0.0.0", "::")
+    if not (is_name_or_ipv4 or is_ipv6) or is_wildcard:
         raise InputError(
             f'--host "{host}" must be the name or address that the sites will dial, with no '
             "https:// and no port."
