@@ -1,4 +1,4 @@
-"""Synthetic admissions with COVID-19. No row is a real patient.
+"""Generates synthetic admissions with COVID-19. No row is a real patient.
 
 The five sites have the sizes, deaths and median ages of Table 1 in Vaid et al., JMIR Medical
 Informatics 2021;9(1):e24207. Everything else is made up: a hidden severity moves the vital signs
@@ -70,13 +70,17 @@ MEASUREMENTS = {
 
 
 def generate(seed: int = 0) -> pd.DataFrame:
+    """Generate one table of all five sites' admissions, with a row for each patient."""
     rng = np.random.default_rng(seed)
     sites = [_site(rng, name, *facts) for name, facts in SITES.items()]
     return pd.concat(sites, ignore_index=True)
 
 
-def _site(rng: np.random.Generator, name: str, rows: int, deaths: int, age: float) -> pd.DataFrame:
-    severity, ages = rng.normal(size=rows), rng.normal(age, 15, rows).clip(18, 104).round()
+def _site(
+    rng: np.random.Generator, name: str, rows: int, deaths: int, median_age: float
+) -> pd.DataFrame:
+    severity = rng.normal(size=rows)
+    ages = rng.normal(median_age, 15, rows).clip(18, 104).round()
     races = ["White", "Black", "Asian", "Other", "Unknown"]
     ethnicities = ["Non-Hispanic", "Hispanic", "Unknown"]
     columns = {
@@ -91,10 +95,15 @@ def _site(rng: np.random.Generator, name: str, rows: int, deaths: int, age: floa
     for condition, (prevalence, effect) in CONDITIONS.items():
         columns[condition] = (rng.random(rows) < prevalence * ages / 67).astype(int)
         danger += effect * columns[condition]
-    for test, (median, spread, link, missing) in MEASUREMENTS.items():
-        z = link * severity + np.sqrt(1 - link**2) * rng.normal(size=rows) + rng.normal(0, 0.1)
-        values = median * np.exp(spread * z.clip(-4, 4))
-        values = values.clip(max=100) if test == "oxygen_saturation" else values
-        values = values.round(2 - int(np.floor(np.log10(median))))
-        columns[test] = np.where(rng.random(rows) < missing, np.nan, values)
-    return pd.DataFrame(columns | {"died_7d": (danger >= np.sort(danger)[-deaths]).astype(int)})
+    for test, (median, spread, correlation, share_missing) in MEASUREMENTS.items():
+        noise = np.sqrt(1 - correlation**2) * rng.normal(size=rows)
+        site_shift = rng.normal(0, 0.1)
+        z_score = correlation * severity + noise + site_shift
+        values = median * np.exp(spread * z_score.clip(-4, 4))
+        if test == "oxygen_saturation":
+            values = values.clip(max=100)
+        decimals = 2 - int(np.floor(np.log10(median)))
+        columns[test] = np.where(rng.random(rows) < share_missing, np.nan, values.round(decimals))
+    least_fatal_danger = np.sort(danger)[-deaths]
+    columns["died_7d"] = (danger >= least_fatal_danger).astype(int)
+    return pd.DataFrame(columns)
