@@ -20,23 +20,30 @@ class Record(Protocol):
 
 
 def to_bytes(arrays: Mapping[str, Array]) -> bytes:
-    return safetensors.numpy.save({name: np.asarray(a, order="C") for name, a in arrays.items()})
+    """Serialise arrays in the safetensors format."""
+    contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    return safetensors.numpy.save(contiguous)
 
 
 def from_bytes(data: bytes) -> Arrays:
+    """Read the arrays that `to_bytes` wrote."""
     return safetensors.numpy.load(data)
 
 
 def shapes_of(arrays: Mapping[str, Array]) -> Shapes:
+    """The shape of each array, under its name."""
     return {name: array.shape for name, array in arrays.items()}
 
 
 def pack(record: Record) -> Arrays:
+    """A record's fields as named arrays."""
     return {item.name: np.asarray(getattr(record, item.name)) for item in fields(record)}
 
 
 def unpack[R: Record](kind: type[R], arrays: Mapping[str, Array]) -> R:
-    return kind(**{name: a if a.ndim else a.item() for name, a in arrays.items()})
+    """Rebuild a record from `pack`'s arrays. One with no axes becomes a plain number."""
+    values = {name: array if array.ndim else array.item() for name, array in arrays.items()}
+    return kind(**values)
 
 
 def unknown() -> Any:
@@ -45,14 +52,18 @@ def unknown() -> Any:
 
 
 def named(**values: object) -> Arrays:
+    """The keyword arguments as named arrays."""
     return {name: np.asarray(value) for name, value in values.items()}
 
 
 def prefixed(prefix: str, arrays: Mapping[str, Array]) -> Arrays:
+    """The arrays with `prefix` and a dot before each name, so that sets of them can be merged."""
     return {f"{prefix}.{name}": array for name, array in arrays.items()}
 
 
 def under(prefix: str, arrays: Mapping[str, Array]) -> Arrays:
-    """The inverse of `prefixed`."""
+    """The arrays that `prefixed` put under `prefix`, by their plain names."""
     start = f"{prefix}."
-    return {name[len(start) :]: array for name, array in arrays.items() if name.startswith(start)}
+    return {
+        name.removeprefix(start): array for name, array in arrays.items() if name.startswith(start)
+    }

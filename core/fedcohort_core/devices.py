@@ -12,13 +12,16 @@ VARIABLE = "FEDCOHORT_DEVICE"
 
 
 def chosen() -> str:
-    """Raises InputError if this machine lacks it."""
+    """The name of the device to train on. Raises InputError if this machine lacks it."""
     return _checked(os.environ.get(VARIABLE) or "cpu")
 
 
 @contextmanager
 def using(name: str | None) -> Iterator[None]:
-    """Through the environment, which a simulation's processes inherit."""
+    """Choose a device for the length of a `with` block. None keeps the present one.
+
+    The choice is kept in the environment, which a simulation's processes inherit.
+    """
     before = os.environ.get(VARIABLE, "")
     os.environ[VARIABLE] = name or before
     try:
@@ -35,7 +38,8 @@ def _checked(name: str) -> str:
     if name != "cpu":
         import torch
 
-        if torch.cuda.device_count() <= int(match[1] or 0):
+        gpu_index = int(match[1] or 0)
+        if torch.cuda.device_count() <= gpu_index:
             raise InputError(f"torch {torch.__version__} finds no GPU {name}. Use --device cpu.")
         # TensorFloat-32, which convolutions would use by default, keeps only three digits.
         torch.backends.cudnn.allow_tf32 = False

@@ -15,7 +15,10 @@ BLEND_SITES = 3
 
 
 def resting_on(patients: Array | int, /, **arrays: Array) -> Arrays:
-    """A clear reply as the exit gate wants it: each value with the patients that it rests on."""
+    """Pair each value of a clear reply with the patients that it rests on, for the exit gate.
+
+    Each array becomes [value or patients, ...].
+    """
     return {
         name: np.stack(np.broadcast_arrays(array, patients)).astype(float)
         for name, array in arrays.items()
@@ -23,26 +26,31 @@ def resting_on(patients: Array | int, /, **arrays: Array) -> Arrays:
 
 
 def supported(shapes: Shapes) -> Shapes:
-    """The shapes of a clear reply before `disclose`."""
+    """The shapes that a clear reply has after `resting_on`, and before `disclose`."""
     return {name: (2, *shape) for name, shape in shapes.items()}
 
 
 def disclose(reply: Arrays, min_cell: int, counts: Collection[str]) -> Arrays:
-    """NaN for each value that rests on too few patients. `counts` are parts of a breakdown."""
-    return {
-        name: rounded(values, patients, min_cell)
-        if name in counts
-        else np.where(patients >= min_cell, values, np.nan)
-        for name, (values, patients) in reply.items()
-    }
+    """Withhold, as NaN, each value that rests on too few patients.
+
+    reply: from `resting_on`. counts: the arrays that are parts of a breakdown, and so are rounded.
+    """
+    disclosed = {}
+    for name, (values, patients) in reply.items():
+        if name in counts:
+            disclosed[name] = rounded(values, patients, min_cell)
+        else:
+            disclosed[name] = np.where(patients >= min_cell, values, np.nan)
+    return disclosed
 
 
 def rounded(counts: Array, patients: Array, min_cell: int) -> Array:
-    """A breakdown's counts to the nearest 5, or NaN."""
-    return np.asarray(np.where(patients >= min_cell + MARGIN, np.rint(counts / 5) * 5, np.nan))
+    """Round a breakdown's counts to the nearest 5, or to NaN where the patients are too few."""
+    nearest_five: Array = np.rint(counts / 5) * 5
+    return np.where(patients >= min_cell + MARGIN, nearest_five, np.nan)
 
 
 def blur(values: Array, digits: int) -> Array:
-    """To a few significant digits: an exact standard error gives away the counts behind it."""
+    """Round to a few significant digits, since an exact standard error gives away its counts."""
     blurred = [float(f"{value:.{digits}g}") for value in values.ravel().tolist()]
     return np.array(blurred).reshape(values.shape)

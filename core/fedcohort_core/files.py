@@ -11,7 +11,10 @@ from fedcohort_core.errors import InputError
 
 
 def write(path: Path, data: bytes | str, *, private: bool = False) -> None:
-    """private: only the owner may read it, from its first byte."""
+    """Write a draft beside the file, flush it to the disk, and rename it into place.
+
+    private: only the owner may read it, from its first byte.
+    """
     draft = path.with_name(f".{path.name}.draft")
     try:
         draft.unlink(missing_ok=True)
@@ -25,6 +28,7 @@ def write(path: Path, data: bytes | str, *, private: bool = False) -> None:
         draft.unlink(missing_ok=True)
         raise
     if os.name == "posix":
+        # The new name outlasts a power cut only once the folder is flushed too.
         folder = os.open(path.parent, os.O_RDONLY)
         try:
             os.fsync(folder)
@@ -33,19 +37,19 @@ def write(path: Path, data: bytes | str, *, private: bool = False) -> None:
 
 
 def write_json(path: Path, value: Any) -> None:
-    write(
-        path,
-        json.dumps(to_jsonable_python(value), indent=1, ensure_ascii=False, allow_nan=False) + "\n",
-    )
+    """Write a value as indented JSON, in which NaN is an error."""
+    text = json.dumps(to_jsonable_python(value), indent=1, ensure_ascii=False, allow_nan=False)
+    write(path, text + "\n")
 
 
 def refuse_existing(path: Path) -> None:
+    """Raise InputError if an output would overwrite something."""
     if path.exists():
         raise InputError(f"{path} exists already. Choose another --out.")
 
 
 def create(path: Path, data: bytes | str) -> None:
-    """A new file that a user has asked for."""
+    """Write a new file that a user has asked for. Raises InputError if it exists or cannot be."""
     refuse_existing(path)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -21,11 +21,15 @@ def start() -> Run:
 
 
 def identify(message: Message, message_id: str) -> None:
+    """Give a message its id, for which Flower has no setter."""
     message.metadata.__dict__["_message_id"] = message_id
 
 
 def serialise(message: Message) -> bytes:
-    """As `message_to_proto` would, but filled in place: it copies each array five times."""
+    """Write a message in Flower's protobuf format.
+
+    The arrays are filled in place, since `message_to_proto` would copy each five times.
+    """
     if message.has_error():
         return message_to_proto(message).SerializeToString()
     proto = ProtoMessage(metadata=metadata_to_proto(message.metadata))
@@ -35,7 +39,9 @@ def serialise(message: Message) -> bytes:
             items = proto.content.items.add(key=key).array_record.items
             for name, array in record.items():
                 value = items.add(key=name).value
-                value.dtype, value.stype, value.data = array.dtype, array.stype, array.data
+                value.dtype = array.dtype
+                value.stype = array.stype
+                value.data = array.data
                 value.shape.extend(array.shape)
         else:
             proto.content.MergeFrom(recorddict_to_proto(RecordDict({key: record})))
@@ -43,4 +49,5 @@ def serialise(message: Message) -> bytes:
 
 
 def deserialise(data: bytes) -> Message:
+    """Read a message that `serialise` wrote."""
     return message_from_proto(ProtoMessage.FromString(data))

@@ -16,18 +16,24 @@ from fedcohort_core.protocol.secure_sum import MAX_SITES
 
 
 class _Control(BaseModel):
+    """A message of the handshake, which cannot be changed and has no fields but its own."""
+
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
 class Hello(_Control):
-    """study: the coordinator's copy, only to compare."""
+    """The coordinator's invitation to a run.
+
+    study: the coordinator's copy, only to compare.
+    """
 
     run: str = Field(pattern="^[0-9a-f]{16}$")
     study: str
 
 
 class Greeting(_Control):
-    """
+    """A site's signed answer to `Hello`: who it is, its public mask key, and its terms.
+
     eligible: whether the site has the study's fewest cases.
     patients: those among whom other sites can hide, rounded down. It is 0 if they are fewer than
         `min_cell`, and in a private or a vertical study.
@@ -50,6 +56,7 @@ class Greeting(_Control):
         eligible: bool = True,
         patients: int = 0,
     ) -> Greeting:
+        """Make a greeting, signed with the kit's key for this run and study alone."""
         statement = _statement(hello, mask_key.hex(), min_cell, eligible, patients)
         return cls(
             certificate=kit.certificate.decode(),
@@ -61,7 +68,7 @@ class Greeting(_Control):
         )
 
     def verify(self, authority: bytes, hello: Hello) -> x509.Certificate:
-        """The signer's certificate. Raises ValueError unless a site signed this for this run."""
+        """Return the signer's certificate. Raises ValueError unless a site signed for this run."""
         certificate = verify_certificate(self.certificate.encode(), authority, "site")
         statement = _statement(hello, self.mask_key, self.min_cell, self.eligible, self.patients)
         verify_signature(certificate, bytes.fromhex(self.signature), statement)
@@ -69,6 +76,8 @@ class Greeting(_Control):
 
 
 class Roster(_Control):
+    """Every site's greeting, from which each site learns the others' mask keys."""
+
     greetings: list[Greeting] = Field(max_length=MAX_SITES)
 
     @property
@@ -85,6 +94,8 @@ class SharedKey(_Control):
 
 
 class Finish(_Control):
+    """The coordinator's word that a run is over."""
+
     run: str
 
 

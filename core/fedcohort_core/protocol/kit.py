@@ -17,12 +17,17 @@ from fedcohort_core.errors import InputError
 from fedcohort_core.settings import Settings, read_text
 
 type Role = Literal["site", "coordinator"]
-ADDRESS, AUTHORITY, CERTIFICATE, KEY = "kit.toml", "authority.pem", "certificate.pem", "key.pem"
+ADDRESS = "kit.toml"
+AUTHORITY = "authority.pem"
+CERTIFICATE = "certificate.pem"
+KEY = "key.pem"
 MEMBERS = "sites.toml"
 _SIGNATURE = ec.ECDSA(hashes.SHA256())
 
 
 class Address(Settings):
+    """The host and port on which the coordinator listens."""
+
     format: Literal[1]
     host: str = Field(min_length=1)
     port: int = Field(ge=0, le=65535)
@@ -38,12 +43,17 @@ class Members(Settings):
     sites: dict[str, list[str]]
 
     def admits(self, certificate: x509.Certificate) -> bool:
+        """Whether the certificate is on the list, under the site that it names."""
         return serial(certificate) in self.sites.get(name_of(certificate), [])
 
 
 @dataclass(frozen=True)
 class Kit:
-    """authority, certificate, key: PEM."""
+    """A party's credentials, and its coordinator's address.
+
+    authority: the certificate of the federation's authority. certificate, key: the party's own.
+    All three are PEM.
+    """
 
     address: Address
     authority: bytes
@@ -55,11 +65,15 @@ class Kit:
         """Read and check a kit, since a failed handshake would say little."""
         if not (folder / ADDRESS).is_file():
             raise InputError(f"{folder} is not a kit: it has no {ADDRESS}.")
-        pems = (read_text(folder / name).encode() for name in (AUTHORITY, CERTIFICATE, KEY))
-        kit = cls(Address.read(folder / ADDRESS), *pems)
+        kit = cls(
+            address=Address.read(folder / ADDRESS),
+            authority=read_text(folder / AUTHORITY).encode(),
+            certificate=read_text(folder / CERTIFICATE).encode(),
+            key=read_text(folder / KEY).encode(),
+        )
         try:
-            own = verify_certificate(kit.certificate, kit.authority, role)
-            if own.public_key() != kit._private_key.public_key():
+            certificate = verify_certificate(kit.certificate, kit.authority, role)
+            if certificate.public_key() != kit._private_key.public_key():
                 raise ValueError(f"its {KEY} does not belong to its {CERTIFICATE}")
         except ValueError as error:
             raise InputError(f"The kit {folder} cannot be used: {error}.") from None
@@ -67,6 +81,7 @@ class Kit:
 
     @cached_property
     def name(self) -> str:
+        """The party's name, as its certificate gives it."""
         return name_of(x509.load_pem_x509_certificate(self.certificate))
 
     @cached_property
@@ -74,10 +89,12 @@ class Kit:
         return load_key(self.key)
 
     def sign(self, statement: bytes) -> bytes:
+        """Sign a statement with the party's key, for `verify_signature` to check."""
         return self._private_key.sign(statement, _SIGNATURE)
 
 
 def load_key(pem: bytes) -> ec.EllipticCurvePrivateKey:
+    """Read an elliptic-curve private key. Raises ValueError, with the reason, if it is not one."""
     try:
         key = serialization.load_pem_private_key(pem, password=None)
     except ValueError, TypeError:
@@ -88,17 +105,23 @@ def load_key(pem: bytes) -> ec.EllipticCurvePrivateKey:
 
 
 def name_of(certificate: x509.Certificate | x509.CertificateSigningRequest) -> str:
+    """The name of the party that a certificate, or a request for one, is for."""
     return _attribute(certificate.subject, NameOID.COMMON_NAME)
 
 
 def serial(certificate: x509.Certificate) -> str:
+    """A certificate's serial number in hexadecimal, as `Members` lists it."""
     return f"{certificate.serial_number:x}"
 
 
 def verify_certificate(pem: bytes, authority: bytes, role: Role) -> x509.Certificate:
-    """Raises ValueError, with the reason, unless the authority vouches for it today."""
+    """Read a certificate, and check that the authority vouches for it today in that role.
+
+    Raises ValueError, with the reason, if not.
+    """
     try:
-        certificate, issuer = map(x509.load_pem_x509_certificate, (pem, authority))
+        certificate = x509.load_pem_x509_certificate(pem)
+        issuer = x509.load_pem_x509_certificate(authority)
     except ValueError:
         raise ValueError("a certificate is damaged") from None
     try:
@@ -107,15 +130,17 @@ def verify_certificate(pem: bytes, authority: bytes, role: Role) -> x509.Certifi
         raise ValueError("the certificate is from another federation") from None
     if _attribute(certificate.subject, NameOID.ORGANIZATIONAL_UNIT_NAME) != role:
         raise ValueError(f"the certificate is not a {role}'s")
-    now, end = datetime.now(UTC), certificate.not_valid_after_utc
-    if now > end:
-        raise ValueError(f"the certificate expired on {end:%Y-%m-%d}, and must be renewed")
+    now = datetime.now(UTC)
+    expiry = certificate.not_valid_after_utc
+    if now > expiry:
+        raise ValueError(f"the certificate expired on {expiry:%Y-%m-%d}, and must be renewed")
     if now < certificate.not_valid_before_utc:
         raise ValueError("the certificate is not valid yet; check this machine's clock")
     return certificate
 
 
 def verify_signature(certificate: x509.Certificate, signature: bytes, statement: bytes) -> None:
+    """Raise ValueError unless the certificate's owner signed the statement."""
     key = certificate.public_key()
     try:
         if not isinstance(key, ec.EllipticCurvePublicKey):

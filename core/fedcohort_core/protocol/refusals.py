@@ -6,7 +6,7 @@ from fedcohort_core.errors import FedcohortError
 
 
 class Refusal(IntEnum):
-    """Numbered above Flower's own error codes."""
+    """The codes with which a site can refuse, numbered above Flower's own error codes."""
 
     PROTOCOL = 100
     STUDY = 101
@@ -32,7 +32,7 @@ class Refusal(IntEnum):
 
     @property
     def reason(self) -> str:
-        """To follow the site's name."""
+        """The refusal in words, to follow the site's name in a sentence."""
         return _REASONS[self]
 
     @property
@@ -51,6 +51,7 @@ class Refusal(IntEnum):
 
     @property
     def is_about_input(self) -> bool:
+        """Whether the cause lies in a user's data or settings, and not in the software."""
         return self.needs_steward or self is Refusal.DIVERGED or self >= Refusal.FEW_IN_COMMON
 
 
@@ -104,6 +105,8 @@ _REASONS = {
 
 
 class RefusedError(FedcohortError):
+    """A site's refusal as an exception. The message is for whoever runs this process."""
+
     def __init__(self, refusal: Refusal, message: str) -> None:
         super().__init__(message)
         self.refusal = refusal

@@ -31,7 +31,12 @@ class OutOfRangeError(ArithmeticError):
 
 
 class FixedPointFormat(NamedTuple):
-    """Fixed point. of_a_mean: each site weights its values, which are in range, by its share."""
+    """How numbers are written as the integers, or words, that a secure sum adds.
+
+    one: the word that stands for 1.
+    of_a_mean: each site weights its values, which are in range, by its share, so no total can
+        overflow.
+    """
 
     dtype: np.dtype[Any]
     one: float
@@ -39,7 +44,7 @@ class FixedPointFormat(NamedTuple):
 
     @property
     def limit(self) -> float:
-        """Of a total."""
+        """The size of the largest total that this format can hold."""
         return 2.0 ** (8 * self.dtype.itemsize - 1) / self.one
 
 
@@ -51,25 +56,35 @@ RAW = FixedPointFormat(np.dtype("<u8"), 1.0)
 
 
 def to_fixed(arrays: Arrays, shapes: Shapes, sites: int, form: FixedPointFormat = WIDE) -> Array:
-    """All arrays as one vector of words. Refuses, never clips, a value that could overflow."""
+    """Write all arrays as one vector of words, in the order of `shapes`.
+
+    Raises OutOfRangeError for a value that could overflow the total. It never clips one.
+    """
     if form is RAW:
         return np.concatenate([arrays[name].ravel() for name in shapes], dtype=RAW.dtype)
-    words = np.empty(sum(arrays[name].size for name in shapes), f"<i{form.dtype.itemsize}")
-    limit, start = math.nextafter(form.limit / (1 if form.of_a_mean else sites), 0), 0
+    word_count = sum(arrays[name].size for name in shapes)
+    words = np.empty(word_count, f"<i{form.dtype.itemsize}")
+    site_limit = form.limit if form.of_a_mean else form.limit / sites
+    limit = math.nextafter(site_limit, 0)
+    start = 0
     for name in shapes:
         values = arrays[name].ravel()
-        if not -limit < float(values.min(initial=0)) <= float(values.max(initial=0)) < limit:
+        lowest = float(values.min(initial=0))
+        highest = float(values.max(initial=0))
+        if not -limit < lowest <= highest < limit:
             raise OutOfRangeError
-        for at in range(0, len(values), _CACHED_WORDS):
-            piece = values[at : at + _CACHED_WORDS] * form.one
+        for offset in range(0, len(values), _CACHED_WORDS):
+            piece = values[offset : offset + _CACHED_WORDS] * form.one
             words[start : start + len(piece)] = np.rint(piece, out=piece)
             start += len(piece)
     return words.view(form.dtype)
 
 
 def from_fixed(total: Array, shapes: Shapes, form: FixedPointFormat = WIDE) -> Arrays:
+    """Read a vector of words, such as a total of `to_fixed`'s, as arrays of those shapes."""
     values = total if form is RAW else total.view(f"<i{form.dtype.itemsize}") / form.one
-    arrays, start = {}, 0
+    arrays = {}
+    start = 0
     for name, shape in shapes.items():
         end = start + math.prod(shape)
         arrays[name] = values[start:end].reshape(shape)
@@ -78,34 +93,38 @@ def from_fixed(total: Array, shapes: Shapes, form: FixedPointFormat = WIDE) -> A
 
 
 def widen(values: Array) -> Array:
-    """[limb, ...]: values split so that their secure sum keeps 136 fractional bits, not 32."""
+    """Split values into limbs, so that their secure sum keeps 136 fractional bits, not 32.
+
+    Each limb holds, magnified, what rounding left of the one before. Returns [limb, ...].
+    """
     limbs = []
     for _ in range(LIMBS):
-        limbs.append(np.rint(values * ONE) / ONE)
-        values = (values - limbs[-1]) * _LIMB
+        limb = np.rint(values * ONE) / ONE
+        limbs.append(limb)
+        values = (values - limb) * _LIMB
     return np.stack(limbs)
 
 
 def narrow(limbs: Array) -> Array:
-    """The inverse of `widen`, also for a sum of widened values."""
+    """Join the limbs that `widen` made, or a sum of such limbs, into values."""
     return np.asarray(sum(limb / _LIMB**depth for depth, limb in enumerate(limbs)))
 
 
 def new_key() -> bytes:
+    """A fresh X25519 private key."""
     return X25519PrivateKey.generate().private_bytes_raw()
 
 
 def public_key(private: bytes) -> bytes:
+    """The public key of an X25519 private key."""
     return X25519PrivateKey.from_private_bytes(private).public_key().public_bytes_raw()
 
 
 def agree(private: bytes, public: bytes, purpose: bytes) -> bytes:
     """A key that only the owners of the two key pairs have."""
-    own, other = (
-        X25519PrivateKey.from_private_bytes(private),
-        X25519PublicKey.from_public_bytes(public),
-    )
-    return HKDF(SHA256(), 32, salt=None, info=b"fedcohort " + purpose).derive(own.exchange(other))
+    private_key = X25519PrivateKey.from_private_bytes(private)
+    shared_secret = private_key.exchange(X25519PublicKey.from_public_bytes(public))
+    return HKDF(SHA256(), 32, salt=None, info=b"fedcohort " + purpose).derive(shared_secret)
 
 
 def seal(message: bytes, private: bytes, public: bytes) -> bytes:
@@ -114,7 +133,10 @@ def seal(message: bytes, private: bytes, public: bytes) -> bytes:
 
 
 def unseal(sealed: bytes, private: bytes, public: bytes) -> bytes:
-    """Raises InvalidTag unless the owner of `public` sealed it for the owner of `private`."""
+    """Decrypt a message from `seal`.
+
+    Raises InvalidTag unless the owner of `public` sealed it for the owner of `private`.
+    """
     return AESGCM(agree(private, public, b"shared key")).decrypt(bytes(12), sealed, None)
 
 
@@ -124,12 +146,13 @@ class Masks:
     def __init__(self, site: str, private: bytes, public_keys: Mapping[str, bytes]) -> None:
         self.sites = len(public_keys)
         self._pairs = []
-        for other, public in public_keys.items():
-            if other != site:
-                both = b"".join(public_keys[name] for name in sorted((site, other)))
-                key = agree(private, public, b"mask" + both)
-                stream = Cipher(algorithms.AES(key), modes.CTR(bytes(16))).encryptor()
-                self._pairs.append((stream, np.add if site < other else np.subtract))
+        for other_site, public in public_keys.items():
+            if other_site != site:
+                both_keys = b"".join(public_keys[name] for name in sorted((site, other_site)))
+                key = agree(private, public, b"mask" + both_keys)
+                encryptor = Cipher(algorithms.AES(key), modes.CTR(bytes(16))).encryptor()
+                operation = np.add if site < other_site else np.subtract
+                self._pairs.append((encryptor, operation))
 
     def apply(self, words: Array, exchange: bytes) -> None:
         """Mask `words` in place. `exchange` is the digest of a request, answered once."""
@@ -139,7 +162,8 @@ class Masks:
             encryptor.reset_nonce(counter)
         # A piece at a time, so that all pairs' streams are added while it is in the cache.
         size = min(len(words), _CACHED_WORDS)
-        zeros, buffer = memoryview(bytes(size * 8)), bytearray(size * 8 + 16)
+        zeros = memoryview(bytes(size * 8))
+        buffer = bytearray(size * 8 + 16)
         stream = np.frombuffer(buffer, words.dtype)
         for start in range(0, len(words), _CACHED_WORDS):
             piece = words[start : start + _CACHED_WORDS]

@@ -17,7 +17,7 @@ _TAIL = 2.0**-20
 
 
 class Randomness:
-    """The same numbers for the same secret and labels, and unrelated ones otherwise."""
+    """A stream of random numbers, the same for the same secret and labels, and else unrelated."""
 
     def __init__(self, secret: bytes, *labels: object) -> None:
         key = _key(secret, labels)
@@ -26,28 +26,34 @@ class Randomness:
         self._tail_stream = Cipher(key, modes.CTR(b"\x80" + bytes(15))).encryptor()
 
     def uniform(self, count: int) -> Array:
+        """Uniform numbers strictly between 0 and 1."""
         return _uniform(self._stream.update(bytes(8 * count)))
 
     def normal(self, shape: tuple[int, ...]) -> Array:
         """Standard normal numbers with no largest value, which a small delta depends on."""
         uniform = self.uniform(math.prod(shape))
         normal = np.asarray(ndtri(uniform))
-        for at in np.flatnonzero((uniform < _TAIL) | (uniform > 1 - _TAIL)):
-            normal[at] = math.copysign(self._tail(), normal[at])
+        in_tail = (uniform < _TAIL) | (uniform > 1 - _TAIL)
+        for index in np.flatnonzero(in_tail):
+            normal[index] = math.copysign(self._tail(), normal[index])
         return normal.reshape(shape)
 
     def words(self, count: int) -> Array:
+        """Uniform unsigned integers of 64 bits."""
         return np.frombuffer(self._stream.update(bytes(8 * count)), "<u8")
 
     def poisson_sample(self, size: int, rate: float) -> Array:
         """The numbers below `size`, each taken independently with probability `rate`."""
         if rate >= 1:
             return np.arange(size)
-        found = np.array([-1])
-        while found[-1] < size:
-            gaps = np.log(self.uniform(int(size * rate * 1.1) + 16)) // math.log1p(-rate)
-            found = np.append(found, found[-1] + np.cumsum(gaps.astype(np.int64) + 1))
-        return found[1 : found.searchsorted(size)]
+        # The gaps between those taken are geometric, so a draw for each of them is enough.
+        draws_at_once = int(size * rate * 1.1) + 16
+        taken = np.array([-1])
+        while taken[-1] < size:
+            skipped = np.log(self.uniform(draws_at_once)) // math.log1p(-rate)
+            strides = skipped.astype(np.int64) + 1
+            taken = np.append(taken, taken[-1] + np.cumsum(strides))
+        return taken[1 : taken.searchsorted(size)]
 
     def _tail(self) -> float:
         """The size of a normal number, given that the chance of a larger one is below `_TAIL`.
@@ -58,28 +64,36 @@ class Randomness:
         scales = 1
         while (uniform := _uniform(self._tail_stream.update(bytes(8)))[0]) < _TAIL:
             scales += 1
-        return -float(ndtri_exp(scales * math.log(_TAIL) + math.log(uniform)))
+        log_chance = scales * math.log(_TAIL) + math.log(uniform)
+        return -float(ndtri_exp(log_chance))
 
 
 def patient_draws(rows: Rows, secret: bytes, replicates: int, *labels: object) -> Array:
-    """[replicate, row] in (0, 1): a keyed hash of each patient, which no other patient can move."""
+    """A uniform number for each patient, from a keyed hash that no other patient can move.
+
+    Returns [replicate, row], strictly between 0 and 1.
+    """
     blocks = np.zeros((len(rows), 2), "<u8")
-    blocks[:, 0] = rows.identity if rows.identity.size else _contents(rows)
+    blocks[:, 0] = rows.identity if rows.identity.size else _identity_from_contents(rows)
     # One AES block for each patient and replicate: a pseudorandom function, not an encryption.
-    cipher, found = Cipher(_key(secret, labels), modes.ECB()).encryptor(), []
+    cipher = Cipher(_key(secret, labels), modes.ECB()).encryptor()
+    draws = []
     for replicate in range(replicates):
         blocks[:, 1] = replicate
-        found.append(_uniform(cipher.update(blocks.tobytes()))[::2])
-    return np.array(found)
+        two_for_each_row = _uniform(cipher.update(blocks.tobytes()))
+        draws.append(two_for_each_row[::2])
+    return np.array(draws)
 
 
-def _contents(rows: Rows) -> Array:
+def _identity_from_contents(rows: Rows) -> Array:
     """With no identifier, a patient is a row's values and how many equal rows came before it."""
-    seen: Counter[bytes] = Counter()
+    occurrences: Counter[bytes] = Counter()
     digests = []
     for row in np.column_stack([rows.values, rows.outcome]):
-        seen[content := row.tobytes()] += 1
-        digests.append(hashlib.blake2b(content + seen[content].to_bytes(8), digest_size=8).digest())
+        content = row.tobytes()
+        occurrences[content] += 1
+        numbered_content = content + occurrences[content].to_bytes(8)
+        digests.append(hashlib.blake2b(numbered_content, digest_size=8).digest())
     return np.frombuffer(b"".join(digests), "<u8")
 
 
@@ -88,4 +102,5 @@ def _key(secret: bytes, labels: tuple[object, ...]) -> algorithms.AES:
 
 
 def _uniform(data: bytes) -> Array:
+    """A number from the top 52 bits of each 8 bytes. Half a step keeps it off both 0 and 1."""
     return np.asarray(((np.frombuffer(data, "<u8") >> 12) + 0.5) * 2.0**-52)

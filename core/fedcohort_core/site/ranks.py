@@ -8,7 +8,8 @@ from fedcohort_core.arrays import Array
 
 
 class RankTally(NamedTuple):
-    """
+    """The sums from which AUROC and average precision are worked out.
+
     pairs: of a positive and a negative row. ordered_pairs: those in the right order; a tie is half.
     precision_sum: the precision at each positive row's score, added up.
     """
@@ -19,29 +20,42 @@ class RankTally(NamedTuple):
 
 
 def midranks(counts: Array) -> Array:
-    """counts: [..., bin]. Returns the share of rows below each bin, plus half of its own."""
+    """The share of rows below each bin, plus half of the bin's own. counts: [..., bin]."""
     total = np.maximum(counts.sum(axis=-1, keepdims=True), 1)
-    return np.asarray((counts.cumsum(axis=-1) - counts / 2) / total)
+    rows_below = counts.cumsum(axis=-1) - counts / 2
+    return np.asarray(rows_below / total)
 
 
 def tied(scores: Array, truth: Array) -> tuple[Array, Array, Array]:
-    """For each distinct score, ascending, its rows and its events; and [row] which it has."""
-    _, tie, rows = np.unique(scores, return_inverse=True, return_counts=True)
-    return rows, np.bincount(tie, truth, len(rows)), tie
+    """Group the rows by their distinct scores, in ascending order.
+
+    Returns [score] the rows, [score] the events, and [row] which of the scores each has.
+    """
+    _, rank, rows = np.unique(scores, return_inverse=True, return_counts=True)
+    events = np.bincount(rank, truth, len(rows))
+    return rows, events, rank
 
 
 def placements(scores: Array, truth: Array) -> tuple[Array, Array]:
-    """DeLong's: the share of the other class that each positive, and each negative, is right on."""
-    rows, events, tie = tied(scores, truth)
-    return midranks(rows - events)[tie[truth > 0]], 1 - midranks(events)[tie[truth == 0]]
+    """The share of the other class against which each row is in the right order.
+
+    Returns the positive rows' shares and the negative rows' (DeLong et al., 1988).
+    """
+    rows, events, rank = tied(scores, truth)
+    negatives_below = midranks(rows - events)
+    positives_above = 1 - midranks(events)
+    return negatives_below[rank[truth > 0]], positives_above[rank[truth == 0]]
 
 
 def tally(scores: Array, truth: Array) -> RankTally:
+    """Count the pairs and add up the precisions of one set of rows. scores, truth: [row]."""
     rows, events, _ = tied(scores, truth)
-    others = rows - events
-    precision = events[::-1].cumsum() / rows[::-1].cumsum()
+    negatives = rows - events
+    negatives_below = negatives.cumsum() - negatives / 2
+    events_from_top = events[::-1]
+    precision = events_from_top.cumsum() / rows[::-1].cumsum()
     return RankTally(
-        pairs=events.sum() * others.sum(),
-        ordered_pairs=events @ (others.cumsum() - others / 2),
-        precision_sum=events[::-1] @ precision,
+        pairs=events.sum() * negatives.sum(),
+        ordered_pairs=events @ negatives_below,
+        precision_sum=events_from_top @ precision,
     )

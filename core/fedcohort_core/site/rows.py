@@ -12,7 +12,8 @@ from fedcohort_core.arrays import Array, unknown
 
 @dataclass(frozen=True)
 class Rows:
-    """
+    """A table of patient rows, in which a patient may have several.
+
     values: [row, feature] numbers and level codes; NaN is missing.
     outcome: [row] the class, from 0.
     patient: [row] numbered from 0 without gaps; a row of its own if the study has no id.
@@ -43,6 +44,7 @@ class Rows:
 
     @cached_property
     def patients(self) -> int:
+        """The number of distinct patients."""
         return int(self.patient.max(initial=-1)) + 1
 
     @cached_property
@@ -50,53 +52,68 @@ class Rows:
         """Each patient's first row."""
         if self.patients == len(self):
             return self
-        return self.take(np.unique(self.patient, return_index=True)[1])
+        _, first_rows = np.unique(self.patient, return_index=True)
+        return self.take(first_rows)
 
     @cached_property
     def shares(self) -> Array:
-        """[row]: one over the number of the patient's rows."""
+        """Each row's share of its patient: one over the number of that patient's rows."""
         return np.asarray(1 / np.bincount(self.patient)[self.patient])
 
     @cached_property
     def digest(self) -> str:
+        """A hash of the rows, by which a change to the data is noticed."""
         digest = hashlib.sha256()
         for array in (self.values, self.outcome, self.patient, self.test, self.identity):
             digest.update(np.ascontiguousarray(array).data)
         return digest.hexdigest()
 
     def by_patient(self, flags: Array) -> Array:
-        """flags: [row, ...]. Returns [patient, ...]: whether any of the patient's rows has it."""
-        found = np.zeros((self.patients, *flags.shape[1:]), dtype=bool)
+        """Whether any of each patient's rows has a flag.
+
+        flags: [row, ...]. Returns [patient, ...].
+        """
+        patient_flags = np.zeros((self.patients, *flags.shape[1:]), dtype=bool)
         if self.patients == len(self):
-            found[self.patient] = flags
+            patient_flags[self.patient] = flags
         else:
-            rows, *others = np.nonzero(flags)
-            found[self.patient[rows], *others] = True
-        return found
+            rows, *other_axes = np.nonzero(flags)
+            patient_flags[self.patient[rows], *other_axes] = True
+        return patient_flags
 
     def usable(self, *, complete: bool) -> Array:
-        """[row]: whether it has an outcome, which is otherwise -1, and if asked every feature."""
-        known = self.outcome >= 0
-        return np.asarray(known & ~np.isnan(self.values).any(axis=1) if complete else known)
+        """Whether each row has an outcome, which is otherwise -1, and if asked every feature."""
+        is_usable: Array = self.outcome >= 0
+        if complete:
+            is_usable &= ~np.isnan(self.values).any(axis=1)
+        return is_usable
 
     def count_patients(self, chosen: Array) -> int:
-        """chosen: [row] flags."""
-        return int((chosen if self.patients == len(self) else self.by_patient(chosen)).sum())
+        """The number of patients who have a chosen row. chosen: [row] flags."""
+        if self.patients == len(self):
+            return int(chosen.sum())
+        return int(self.by_patient(chosen).sum())
 
     def take(self, chosen: Array) -> Rows:
-        patient = np.unique(self.patient[chosen], return_inverse=True)[1]
-        identity, identifier = (
-            part[chosen] if part.size else part for part in (self.identity, self.identifier)
+        """The chosen rows, with their patients numbered afresh. chosen: flags or indices."""
+        _, patient = np.unique(self.patient[chosen], return_inverse=True)
+        return Rows(
+            values=self.values[chosen],
+            outcome=self.outcome[chosen],
+            patient=patient,
+            test=self.test[chosen],
+            identity=self.identity[chosen] if self.identity.size else self.identity,
+            identifier=self.identifier[chosen] if self.identifier.size else self.identifier,
         )
-        values, outcome, test = (part[chosen] for part in (self.values, self.outcome, self.test))
-        return Rows(values, outcome, patient, test, identity=identity, identifier=identifier)
 
 
 def concatenate(parts: Sequence[Rows]) -> Rows:
+    """Join several sites' rows into one table, keeping their patients distinct."""
     offsets = np.cumsum([0, *(part.patients for part in parts)])
+    renumbered = [part.patient + offset for part, offset in zip(parts, offsets, strict=False)]
     return Rows(
-        np.concatenate([part.values for part in parts]),
-        np.concatenate([part.outcome for part in parts]),
-        np.concatenate([part.patient + start for part, start in zip(parts, offsets, strict=False)]),
-        np.concatenate([part.test for part in parts]),
+        values=np.concatenate([part.values for part in parts]),
+        outcome=np.concatenate([part.outcome for part in parts]),
+        patient=np.concatenate(renumbered),
+        test=np.concatenate([part.test for part in parts]),
     )

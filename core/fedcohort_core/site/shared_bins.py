@@ -14,34 +14,54 @@ from fedcohort_core.arrays import Array
 
 
 def count_halves(cells: int) -> int:
+    """The number of halves, of every width, in a grid of so many cells."""
     return 2 * cells - 2
 
 
 def sums_in_halves(counts: Array) -> Array:
-    """[..., half], where each patient has one row. counts: [..., cell]."""
-    levels = [counts]
-    while levels[-1].shape[-1] > 2:
-        levels.append(levels[-1][..., ::2] + levels[-1][..., 1::2])
-    return np.concatenate(levels, axis=-1)
+    """The patients in each half, where each patient has one row.
+
+    counts: [..., cell]. Returns [..., half].
+    """
+    sums_by_width = [counts]
+    while counts.shape[-1] > 2:
+        counts = counts[..., ::2] + counts[..., 1::2]
+        sums_by_width.append(counts)
+    return np.concatenate(sums_by_width, axis=-1)
 
 
 def patients_in_halves(patient: Array, cell: Array, cells: int) -> Array:
-    """[half]: its distinct patients. patient, cell: [row]."""
-    counts, pairs = [], np.unique(patient.astype(np.int64) * cells + cell, sorted=False)
-    pairs.sort()
+    """The distinct patients in each half, where a patient may have several rows.
+
+    patient, cell: [row]. Returns [half].
+    """
+    # With a patient and a cell in one number, halving it merges the cell with its neighbour.
+    patient_cells = np.unique(patient.astype(np.int64) * cells + cell, sorted=False)
+    patient_cells.sort()
+    counts_by_width = []
     while cells > 1:
-        counts.append(np.bincount(pairs % cells, minlength=cells))
-        pairs, cells = pairs // 2, cells // 2
-        pairs = pairs[np.diff(pairs, prepend=-1) > 0]
-    return np.concatenate(counts)
+        counts_by_width.append(np.bincount(patient_cells % cells, minlength=cells))
+        cells //= 2
+        patient_cells = patient_cells // 2
+        is_distinct = np.diff(patient_cells, prepend=-1) > 0
+        patient_cells = patient_cells[is_distinct]
+    return np.concatenate(counts_by_width)
 
 
 def cuts(enough: Array) -> Array:
-    """[..., cell - 1]: whether a bin ends with that cell. enough: [..., half] flags."""
+    """Whether a bin ends with each cell but the last.
+
+    enough: [..., half], whether each has enough patients. Returns [..., cell - 1].
+    """
     cells = enough.shape[-1] // 2 + 1
-    is_cut, start, width = np.zeros((*enough.shape[:-1], cells - 1), dtype=bool), 0, 1
+    is_cut = np.zeros((*enough.shape[:-1], cells - 1), dtype=bool)
+    start = 0
+    width = 1
     while width < cells:
-        halves = enough[..., start : start + cells // width]
-        is_cut[..., width - 1 :: 2 * width] = halves[..., ::2] & halves[..., 1::2]
-        start, width = start + cells // width, 2 * width
+        end = start + cells // width
+        lower_halves = enough[..., start:end:2]
+        upper_halves = enough[..., start + 1 : end : 2]
+        is_cut[..., width - 1 :: 2 * width] = lower_halves & upper_halves
+        start = end
+        width *= 2
     return is_cut

@@ -16,7 +16,8 @@ _MAX_INTERACTION_TERMS = 5_000
 
 
 class Term(NamedTuple):
-    """
+    """One input of a model.
+
     features: those whose values it is made of; none for a missing-value indicator.
     bound: on its size, for a number; None for a 0/1 indicator.
     """
@@ -27,7 +28,11 @@ class Term(NamedTuple):
 
 
 class Curve(NamedTuple):
-    """A number's bins or spline. points: declared ones, or the places of its quantiles."""
+    """The bins or the spline through which a number enters a model.
+
+    start: the first of its `terms`.
+    points: its declared cuts or knots, or else their places among the learnt quantiles.
+    """
 
     feature: int
     start: int
@@ -36,75 +41,82 @@ class Curve(NamedTuple):
 
     @property
     def is_learnt(self) -> bool:
+        """Whether its cuts or knots are quantiles of the training rows."""
         return isinstance(self.points, slice)
 
     @property
     def terms(self) -> slice:
-        """Those of the later bins, or a spline's other than its linear one, which comes before."""
+        """The terms of all bins but the first, or a spline's terms after its linear one."""
         points = self.points
-        count = points.stop - points.start if isinstance(points, slice) else len(points)
-        return slice(self.start, self.start + count - (2 if self.is_spline else 0))
+        point_count = points.stop - points.start if isinstance(points, slice) else len(points)
+        term_count = point_count - 2 if self.is_spline else point_count
+        return slice(self.start, self.start + term_count)
 
     def at(self, quantiles: Array) -> Array:
+        """The values of its cuts or knots, given all the learnt quantiles: [target]."""
         return quantiles[self.points] if isinstance(self.points, slice) else np.array(self.points)
 
 
 class Encoding:
-    """The terms of a dictionary.
+    """The terms that a study's features become, and the way to compute them.
 
+    The features' own terms come first, then interactions, then missing-value indicators.
+
+    made_of: each `Term`.
     terms: their names, such as "age", "sex=Male", "age'" (of a spline) and "age:sex=Male".
     groups: the indicator terms that exclude one another, such as a category's later levels.
     nested: for each term that enters an interaction, it and its products there.
     targets: the (feature, probability) of each quantile that must be learnt from training rows.
     source, level: for each of the features' own terms, its feature, and its level or 0.
     curves: bins and splines. products: the two terms of each interaction.
+    uses: [feature, term]. A term goes if any feature that it tells of is not selected.
     is_built: [term], true for those of splines and interactions, which are built from others.
+    is_number: [term], false for a 0/1 indicator.
     unit: [term] a power of two that bounds each, so that dividing by it loses nothing.
     """
 
     def __init__(self, features: Features, preprocessing: Preprocessing) -> None:
+        self._preprocessing = preprocessing
         self.made_of: list[Term] = []
         self.groups: list[Array] = []
         self.targets: list[tuple[int, float]] = []
-        self._preprocessing, self.curves = preprocessing, list[Curve]()
+        self.curves: list[Curve] = []
         self.source: list[int] = []
         self.level: list[int] = []
-        own = {name: self._add(at, name, features) for at, name in enumerate(features)}
-        self._numbers = [at for at, f in enumerate(features.values()) if isinstance(f, Number)]
-        self._limits = [
-            self._learn(at, [p / 100 for p in preprocessing.outliers]).start
-            for at in self._numbers
-            if preprocessing.outliers
-        ]
         self.products: list[tuple[int, int]] = []
         self.nested: list[tuple[int, Array]] = []
+
+        main_effects = {
+            name: self._add_feature(index, name, features) for index, name in enumerate(features)
+        }
+        self._numbers = [
+            index for index, feature in enumerate(features.values()) if isinstance(feature, Number)
+        ]
+        self._lower_limit_targets = self._learn_outlier_limits()
         for pair in preprocessing.interactions:
-            self._add_interaction(pair, own)
+            self._add_interaction(pair, main_effects)
         if preprocessing.missing_indicators:
             for name in features:
                 self._extend([Term(f"{name} missing", ())])
-        # [feature, term]: a term goes if any feature that it tells of is not selected.
-        self.uses = np.zeros((len(features), len(self.made_of)), dtype=bool)
-        indicators = iter(range(len(features)))
-        for at, term in enumerate(self.made_of):
-            self.uses[list(term.features or [next(indicators)]), at] = True
+
         self.terms = [term.name for term in self.made_of]
-        self.is_built = np.zeros(len(self.terms), dtype=bool)
-        self.is_built[len(self.source) : len(self.source) + len(self.products)] = True
-        for curve in self.splines:
-            self.is_built[curve.terms] = True
+        self.uses = self._flag_uses(len(features))
+        self.is_built = self._flag_built_terms()
         self.is_number = np.array([term.bound is not None for term in self.made_of])
         bounds = [0.5 if term.bound is None else term.bound for term in self.made_of]
-        self.unit: Array = np.ldexp(1.0, np.frexp(bounds)[1])
+        _, exponents = np.frexp(bounds)
+        self.unit: Array = np.ldexp(1.0, exponents)
 
     @property
     def splines(self) -> list[Curve]:
+        """The curves that are splines, and not bins."""
         return [curve for curve in self.curves if curve.is_spline]
 
     def lacks_a_part(self, values: Array, quantiles: Array) -> Array:
-        """[row]: whether a spline or an interaction is built from a value that is missing."""
-        parts = self.uses[:, self.is_built].any(axis=1)
-        return np.asarray(np.isnan(self._without_outliers(values, quantiles)[:, parts]).any(axis=1))
+        """Whether each row misses a value from which a spline or an interaction is built."""
+        is_part = self.uses[:, self.is_built].any(axis=1)
+        parts = self._without_outliers(values, quantiles)[:, is_part]
+        return np.asarray(np.isnan(parts).any(axis=1))
 
     def encode(
         self,
@@ -113,95 +125,160 @@ class Encoding:
         filled: Array | None = None,
         mean: Array | None = None,
     ) -> Array:
-        """[row, term], in which NaN is missing.
+        """Compute each row's terms from its features. Returns [row, term]; NaN is missing.
 
         values: [row, feature], numbers and level codes. quantiles: [target].
         filled: the values with some gaps imputed.
         mean: [term]. With it, a missing value takes its mean before any term is built from it.
         """
         usable = self._without_outliers(values if filled is None else filled, quantiles)
+        terms = self._feature_terms(usable, quantiles, mean)
+        blocks = [terms]
+        if self.products:
+            lefts = [left for left, _ in self.products]
+            rights = [right for _, right in self.products]
+            blocks.append(
+                _imputed(terms[:, lefts], mean, lefts) * _imputed(terms[:, rights], mean, rights)
+            )
+        if self._preprocessing.missing_indicators:
+            blocks.append(np.isnan(values))
+        return np.hstack(blocks) if len(blocks) > 1 else terms
+
+    def limits(self, quantiles: Array) -> tuple[Array, Array]:
+        """The lower and upper limits beyond which a value is an outlier, [feature] each."""
+        low = np.full(len(self.uses), -np.inf)
+        high = np.full(len(self.uses), np.inf)
+        lower_targets = np.array(self._lower_limit_targets, dtype=int)
+        low[self._numbers] = quantiles[lower_targets]
+        high[self._numbers] = quantiles[lower_targets + 1]
+        return low, high
+
+    def _feature_terms(self, values: Array, quantiles: Array, mean: Array | None) -> Array:
+        """The features' own terms: numbers, splines, and the indicators of levels and bins."""
         # Where each feature is its one term, a copy would only double a large table's memory.
-        as_it_is = self.source == list(range(values.shape[1])) and not self.curves
-        terms = usable if as_it_is else usable.take(self.source, axis=1)
-        if any(self.level) and not as_it_is:
+        if self.source == list(range(values.shape[1])) and not self.curves:
+            return values
+        terms = values.take(self.source, axis=1)
+        if any(self.level):
             level = np.array(self.level)
             np.copyto(terms, terms == level, where=(level > 0) & ~np.isnan(terms))
         for curve in self.curves:
-            at, column = curve.at(quantiles), usable[:, curve.feature, None]
+            points = curve.at(quantiles)
+            column = values[:, curve.feature, None]
             if curve.is_spline:
-                terms[:, curve.terms] = splines.terms(_imputed(column, mean, [curve.start - 1]), at)
+                linear_term = curve.start - 1
+                terms[:, curve.terms] = splines.terms(_imputed(column, mean, [linear_term]), points)
             else:
-                terms[:, curve.terms] = _bins(column, at, curve.is_learnt)
-        parts = [terms]
-        if self.products:
-            left, right = map(list, zip(*self.products, strict=True))
-            parts.append(
-                _imputed(terms[:, left], mean, left) * _imputed(terms[:, right], mean, right)
-            )
-        if self._preprocessing.missing_indicators:
-            parts.append(np.isnan(values))
-        return np.hstack(parts) if parts[1:] else terms
+                terms[:, curve.terms] = _bins(column, points, curve.is_learnt)
+        return terms
 
-    def limits(self, quantiles: Array) -> tuple[Array, Array]:
-        """[feature] each: beyond them a value is an outlier."""
-        low, high = np.full((2, len(self.uses)), [[-np.inf], [np.inf]])
-        at = np.array(self._limits, dtype=int)
-        low[self._numbers], high[self._numbers] = quantiles[at], quantiles[at + 1]
-        return low, high
-
-    def _add(self, index: int, name: str, features: Features) -> range:
+    def _add_feature(self, index: int, name: str, features: Features) -> range:
         """Add a feature's own terms, and return those that enter its interactions."""
-        feature, start = features[name], len(self.made_of)
-        if not isinstance(feature, Number):
-            terms = [Term(f"{name}={label(level)}", (index,)) for level in feature.levels[1:]]
-        elif isinstance(feature.bins, int):
-            points = self._learn(index, [at / feature.bins for at in range(1, feature.bins)])
-            self.curves.append(Curve(index, start, points, False))
-            terms = [Term(f"{name}=Q{at + 1}", (index,)) for at in range(1, feature.bins)]
-        elif feature.bins:
-            self.curves.append(Curve(index, start, feature.bins, False))
-            terms = [Term(f"{name}={band}", (index,)) for band in bands(feature.bins)[1:]]
+        feature = features[name]
+        start = len(self.made_of)
+        if isinstance(feature, Number):
+            if feature.bins:
+                terms = self._add_bins(index, name, feature.bins)
+            else:
+                terms = self._add_number(index, name, feature)
+            self.level += [0] * len(terms)
         else:
-            bound = max(map(abs, feature.range))
-            terms = [Term(name, (index,), bound)]
-            if knots := feature.spline:
-                count = knots if isinstance(knots, int) else len(knots)
-                placed = np.linspace(_OUTER_KNOT[count], 1 - _OUTER_KNOT[count], count).tolist()
-                at = self._learn(index, placed) if isinstance(knots, int) else knots
-                self.curves.append(Curve(index, start + 1, at, True))
-                terms += [Term(name + "'" * k, (index,), 8 * bound) for k in range(1, count - 1)]
+            terms = [Term(f"{name}={label(level)}", (index,)) for level in feature.levels[1:]]
+            self.level += range(1, len(terms) + 1)
         self.source += [index] * len(terms)
-        self.level += [0] * len(terms) if isinstance(feature, Number) else range(1, len(terms) + 1)
         self._extend(terms)
-        return range(start, start + (1 if terms and terms[0].bound is not None else len(terms)))
+        if isinstance(feature, Number) and not feature.bins:
+            # A spline interacts through its linear term alone.
+            return range(start, start + 1)
+        return range(start, start + len(terms))
 
-    def _add_interaction(self, pair: list[str], own: dict[str, range]) -> None:
-        if unknown := [name for name in pair if name not in own]:
-            raise ValueError(f'the interaction names "{unknown[0]}", which is not a feature.')
-        if len(self.products) + len(own[pair[0]]) * len(own[pair[1]]) > _MAX_INTERACTION_TERMS:
+    def _add_bins(self, index: int, name: str, bins: int | list[float]) -> list[Term]:
+        """Add the curve of a binned number, and return the terms of all bins but the first."""
+        cuts: list[float] | slice
+        if isinstance(bins, int):
+            cuts = self._learn(index, [cut / bins for cut in range(1, bins)])
+            bin_names = [f"Q{number}" for number in range(1, bins + 1)]
+        else:
+            cuts = bins
+            bin_names = bands(bins)
+        self.curves.append(Curve(index, len(self.made_of), cuts, is_spline=False))
+        return [Term(f"{name}={bin_name}", (index,)) for bin_name in bin_names[1:]]
+
+    def _add_number(self, index: int, name: str, feature: Number) -> list[Term]:
+        """Add the curve of a number's spline, if any, and return the number's terms."""
+        bound = max(map(abs, feature.range))
+        linear = Term(name, (index,), bound)
+        if not feature.spline:
+            return [linear]
+        knots: list[float] | slice
+        if isinstance(feature.spline, int):
+            knot_count = feature.spline
+            outer = _OUTER_KNOT[knot_count]
+            knots = self._learn(index, np.linspace(outer, 1 - outer, knot_count).tolist())
+        else:
+            knot_count = len(feature.spline)
+            knots = feature.spline
+        self.curves.append(Curve(index, len(self.made_of) + 1, knots, is_spline=True))
+        primed_names = [name + "'" * primes for primes in range(1, knot_count - 1)]
+        return [linear, *(Term(primed, (index,), 8 * bound) for primed in primed_names)]
+
+    def _add_interaction(self, pair: list[str], main_effects: dict[str, range]) -> None:
+        """Add the product of each term of one feature with each term of the other."""
+        for name in pair:
+            if name not in main_effects:
+                raise ValueError(f'the interaction names "{name}", which is not a feature.')
+        lefts = main_effects[pair[0]]
+        rights = main_effects[pair[1]]
+        product_count = len(lefts) * len(rights)
+        if len(self.products) + product_count > _MAX_INTERACTION_TERMS:
             raise ValueError(f"the interactions make over {_MAX_INTERACTION_TERMS} terms.")
-        lefts, rights = own[pair[0]], own[pair[1]]
-        places = len(self.made_of) + np.arange(len(lefts) * len(rights))
-        table: Array = places.reshape(len(lefts), len(rights))
-        if table.size:
-            self.nested += [*zip(lefts, table, strict=True), *zip(rights, table.T, strict=True)]
+        if product_count:
+            places = len(self.made_of) + np.arange(product_count)
+            table: Array = places.reshape(len(lefts), len(rights))
+            self.nested += zip(lefts, table, strict=True)
+            self.nested += zip(rights, table.T, strict=True)
         for left, right in product(lefts, rights):
-            a, b = self.made_of[left], self.made_of[right]
-            bound = None if a.bound is b.bound is None else (a.bound or 1) * (b.bound or 1)
             self.products.append((left, right))
-            self._extend([Term(f"{a.name}:{b.name}", a.features + b.features, bound)])
+            self._extend([_product_term(self.made_of[left], self.made_of[right])])
 
     def _extend(self, terms: list[Term]) -> None:
+        """Append terms. If they are indicators, they make one group."""
         if terms and terms[0].bound is None:
             self.groups.append(len(self.made_of) + np.arange(len(terms)))
         self.made_of += terms
 
     def _learn(self, feature: int, probabilities: list[float]) -> slice:
+        """Ask for quantiles of a feature, and return their places among the targets."""
+        start = len(self.targets)
         self.targets += [(feature, probability) for probability in probabilities]
-        return slice(len(self.targets) - len(probabilities), len(self.targets))
+        return slice(start, len(self.targets))
+
+    def _learn_outlier_limits(self) -> list[int]:
+        """Ask for each number's two limits, and return the place of each lower one."""
+        if not self._preprocessing.outliers:
+            return []
+        probabilities = [percentile / 100 for percentile in self._preprocessing.outliers]
+        return [self._learn(feature, probabilities).start for feature in self._numbers]
+
+    def _flag_uses(self, feature_count: int) -> Array:
+        uses = np.zeros((feature_count, len(self.made_of)), dtype=bool)
+        # A missing-value indicator lists no feature, but they come in the features' order.
+        indicated_features = iter(range(feature_count))
+        for index, term in enumerate(self.made_of):
+            features = list(term.features) or [next(indicated_features)]
+            uses[features, index] = True
+        return uses
+
+    def _flag_built_terms(self) -> Array:
+        is_built = np.zeros(len(self.made_of), dtype=bool)
+        first_product = len(self.source)
+        is_built[first_product : first_product + len(self.products)] = True
+        for curve in self.splines:
+            is_built[curve.terms] = True
+        return is_built
 
     def _without_outliers(self, values: Array, quantiles: Array) -> Array:
-        if not self._limits:
+        if not self._lower_limit_targets:
             return values
         low, high = self.limits(quantiles)
         if self._preprocessing.outlier_action == "clip":
@@ -209,13 +286,20 @@ class Encoding:
         return np.where((values < low) | (values > high), np.nan, values)
 
 
+def _product_term(left: Term, right: Term) -> Term:
+    is_indicator = left.bound is None and right.bound is None
+    bound = None if is_indicator else (left.bound or 1) * (right.bound or 1)
+    return Term(f"{left.name}:{right.name}", left.features + right.features, bound)
+
+
 def _imputed(columns: Array, mean: Array | None, terms: list[int]) -> Array:
     return columns if mean is None else np.where(np.isnan(columns), mean[terms], columns)
 
 
-def _bins(column: Array, cuts: Array, learnt: bool) -> Array:
-    """A quantile closes the bin below it, so that a heap of values at the minimum has its own."""
-    band = cuts.searchsorted(column, side="left" if learnt else "right")
+def _bins(column: Array, cuts: Array, is_learnt: bool) -> Array:
+    """The indicators of all bins but the first. column: [row, 1]. Returns [row, term]."""
+    # A quantile closes the bin below it, so that a heap of values at the minimum has its own.
+    band = cuts.searchsorted(column, side="left" if is_learnt else "right")
     return np.where(np.isnan(column), np.nan, band == np.arange(1, len(cuts) + 1))
 
 
@@ -242,17 +326,20 @@ class Scaling:
 
     @property
     def rows(self) -> Array:
-        """[replicate]"""
+        """The federation's training rows in each replicate, and at least 1."""
         return np.asarray(np.maximum(self.classes.sum(axis=1), 1))
 
     @property
     def prevalence(self) -> Array:
-        """[replicate, class]"""
+        """Each class's share of the training rows: [replicate, class]."""
         return np.asarray(self.classes / self.rows[:, None])
 
 
 def standardise(terms: Array, mean: Array, factor: Array) -> Array:
-    """terms: [row, term]. Indicators are centred too, which only moves the free intercept."""
+    """Centre and scale the terms, so that a missing one is zero. terms: [row, term].
+
+    Indicators are centred too, which only moves the free intercept.
+    """
     inputs: Array = terms - mean
     inputs *= factor
     np.copyto(inputs, 0.0, where=np.isnan(inputs))

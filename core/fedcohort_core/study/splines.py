@@ -12,10 +12,12 @@ from fedcohort_core.arrays import Array
 
 
 def terms(column: Array, knots: Array) -> Array:
-    """column: [row, 1]. Returns [row, term], the non-linear terms that are fitted."""
-    knots, unit, linear, cubic = basis(knots)
-    beyond = (column - knots) / unit
-    return np.asarray(linear[0] + beyond[:, :1] * linear[1] + np.maximum(beyond, 0) ** 3 @ cubic)
+    """The non-linear terms that are fitted for a number. column: [row, 1]. Returns [row, term]."""
+    knots, span, (intercept, slope), cubic = basis(knots)
+    past_knots = (column - knots) / span
+    line: Array = intercept + past_knots[:, :1] * slope
+    cubes: Array = np.maximum(past_knots, 0) ** 3
+    return np.asarray(line + cubes @ cubic)
 
 
 def basis(knots: Array) -> tuple[Array, float, Array, Array]:
@@ -27,23 +29,47 @@ def basis(knots: Array) -> tuple[Array, float, Array, Array]:
     Each term is zero at every knot but one inner knot. The usual truncated cubes span the same
     curves, but are so nearly collinear that a rounded Hessian cannot tell them apart.
     """
-    terms, knots = len(knots) - 2, np.unique(knots)
-    span, mix = float(knots[-1] - knots[0]) or 1.0, np.zeros((2 + len(knots), terms))
+    term_count = len(knots) - 2
+    knots = np.unique(knots)
+    span = float(knots[-1] - knots[0]) or 1.0
+    # Where knots coincide, the terms that are left over stay zero.
+    coefficients = np.zeros((2 + len(knots), term_count))
     if len(knots) > 2:
-        at, restricted = (knots - knots[0]) / span, np.eye(2 + len(knots), len(knots))
-        restricted[-2:, 2:] = np.stack([at[:-2] - 1, at[-2] - at[:-2]]) / (1 - at[-2])
-        powers = np.column_stack([np.ones_like(at), at, np.maximum(at[:, None] - at, 0) ** 3])
-        peaks = np.linalg.inv(powers @ restricted)[:, 1:-1] * np.diff(knots).min()
-        mix[:, : len(knots) - 2] = restricted @ peaks
-    return knots, span, mix[:2], mix[2:]
+        positions: Array = (knots - knots[0]) / span
+        restricted = _linear_beyond_last_knot(positions)
+        cubes: Array = np.maximum(positions[:, None] - positions, 0) ** 3
+        powers_at_knots = np.column_stack([np.ones_like(positions), positions, cubes])
+        one_at_each_knot: Array = np.linalg.inv(powers_at_knots @ restricted)
+        peak_height = np.diff(knots).min()
+        peaks = one_at_each_knot[:, 1:-1] * peak_height
+        coefficients[:, : len(knots) - 2] = restricted @ peaks
+    return knots, span, coefficients[:2], coefficients[2:]
 
 
 def in_harrells_terms(knots: Array) -> Array:
-    """[1, the number, and then Harrell's terms; fitted term]: what each fitted term is made of."""
-    knots, span, linear, cubic = basis(knots)
+    """Each fitted term as a combination of the published ones.
+
+    Returns [1, the number, and then Harrell's terms; fitted term].
+    """
+    knots, span, (intercept, slope), cubic = basis(knots)
+    term_count = cubic.shape[1]
+    made_of = np.zeros((2 + term_count, term_count))
+    made_of[0] = intercept - slope * knots[0] / span
+    made_of[1] = slope / span
     # A restricted sum of cubes is fixed by its weights on all but the last two.
-    made_of = np.zeros((2 + cubic.shape[1], cubic.shape[1]))
-    made_of[0] = linear[0] - linear[1] * knots[0] / span
-    made_of[1] = linear[1] / span
     made_of[2 : len(knots)] = cubic[:-2] / span
     return made_of
+
+
+def _linear_beyond_last_knot(positions: Array) -> Array:
+    """The curves 1, x and Harrell's terms, for knots at `positions` from 0 to 1.
+
+    Returns [1, x, and then the cube past each knot; curve].
+    """
+    earlier_knots = positions[:-2]
+    last_but_one = positions[-2]
+    last_interval = 1 - last_but_one
+    curves = np.eye(2 + len(positions), len(positions))
+    curves[-2, 2:] = (earlier_knots - 1) / last_interval
+    curves[-1, 2:] = (last_but_one - earlier_knots) / last_interval
+    return curves
