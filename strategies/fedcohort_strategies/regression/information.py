@@ -18,7 +18,8 @@ from fedcohort_strategies.regression.logistic import from_upper, to_upper
 from fedcohort_strategies.regression.requests import Diagonal
 
 # The largest entry of G as it is sent, and of a pad. Both fit a secure sum of a thousand sites.
-_LARGEST_ENTRY, _LARGEST_PAD = 2.0**8, 2.0**18
+_LARGEST_ENTRY = 2.0**8
+_LARGEST_PAD = 2.0**18
 
 
 def rotated(site: Site, stage: str, matrix: Array) -> Array:
@@ -28,30 +29,36 @@ def rotated(site: Site, stage: str, matrix: Array) -> Array:
 
 
 def pad(site: Site, request: Request, size: int) -> Array:
-    """An upper triangle, on the grid of a secure sum, which only this site can derive.
+    """A random upper triangle, on the grid of a secure sum, which only this site can derive.
 
     Each round has its own, since two matrices under one pad would show their difference.
     """
     randomness = Randomness(site.secret, "pad", site.shared_key, request.stage, request.round)
     uniform = randomness.uniform(size * (size + 1) // 2)
-    return np.asarray(np.rint((2 * uniform - 1) * _LARGEST_PAD * ONE) / ONE)
+    entries: Array = (2 * uniform - 1) * _LARGEST_PAD
+    return np.asarray(np.rint(entries * ONE) / ONE)
 
 
 def scale_of(function: Array) -> float:
-    """What the matrix is divided by on its way, and so what its diagonal is multiplied by."""
+    """The number by which G is divided on its way, and by which its diagonal is multiplied back."""
     return float(np.abs(function).max() / _LARGEST_ENTRY)
 
 
 def padded(function: Array, pads: Array) -> Array:
+    """The upper triangle of G as the sites are sent it: scaled, and under the sum of their pads."""
     return np.asarray(to_upper(function) / scale_of(function) + pads)
 
 
 def diagonal(site: Site, request: Diagonal, directions: Array) -> Array:
-    """A site's part of d'f(H)d for each of the directions: [direction, parameter], of length 1."""
+    """A site's part of d'f(H)d for each direction d.
+
+    directions: [direction, parameter], each of length 1.
+    """
     size = directions.shape[1]
-    share = from_upper(request.padded / site.study.sites - pad(site, request, size))
-    turned = directions @ _rotation(site, request.stage, size)
-    return np.asarray((turned @ share * turned).sum(axis=1))
+    site_part = from_upper(request.padded / site.study.sites - pad(site, request, size))
+    rotated_directions = directions @ _rotation(site, request.stage, size)
+    products: Array = (rotated_directions @ site_part) * rotated_directions
+    return np.asarray(products.sum(axis=1))
 
 
 def _rotation(site: Site, stage: str, size: int) -> Array:

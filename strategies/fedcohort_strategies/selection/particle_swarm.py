@@ -9,24 +9,28 @@ from fedcohort_core.arrays import Array
 from fedcohort_strategies.selection.subsets import Objective, budget
 
 PARTICLES = 20
-_FASTEST = 6.0
+_MAX_VELOCITY = 6.0
 
 
 def search(objective: Objective, draw: np.random.Generator) -> Array:
-    """[feature]: the best subset found."""
+    """Search for the subset of features with the lowest objective. Returns [feature] flags."""
     shape = PARTICLES, objective.features
-    x, velocity = draw.random(shape) < 0.5, np.zeros(shape)
-    best, best_value = x.copy(), objective(x)
-    for inertia in np.linspace(1.0, 0.9, budget(objective.features) // PARTICLES - 1):
-        pulls = np.stack([best, np.broadcast_to(best[best_value.argmin()], shape)]) - x.astype(
-            float
-        )
-        velocity = inertia * velocity + 2 * (draw.random(pulls.shape) * pulls).sum(axis=0)
-        velocity = velocity.clip(-_FASTEST, _FASTEST)
-        x = draw.random(shape) < 1 / (1 + np.exp(-velocity))
-        value = objective(x)
-        best[value <= best_value], best_value = (
-            x[value <= best_value],
-            np.minimum(value, best_value),
-        )
+    subsets = draw.random(shape) < 0.5
+    velocity = np.zeros(shape)
+    particle_best = subsets.copy()
+    best_values = objective(subsets)
+    iterations = budget(objective.features) // PARTICLES - 1
+    for inertia in np.linspace(1.0, 0.9, iterations):
+        position = subsets.astype(float)
+        swarm_best = particle_best[best_values.argmin()]
+        cognitive_pull = draw.random(shape) * (particle_best - position)
+        social_pull = draw.random(shape) * (swarm_best - position)
+        velocity = inertia * velocity + 2 * (cognitive_pull + social_pull)
+        velocity = velocity.clip(-_MAX_VELOCITY, _MAX_VELOCITY)
+        chance_on = 1 / (1 + np.exp(-velocity))
+        subsets = draw.random(shape) < chance_on
+        values = objective(subsets)
+        is_no_worse = values <= best_values
+        particle_best[is_no_worse] = subsets[is_no_worse]
+        best_values = np.minimum(values, best_values)
     return objective.best()

@@ -22,73 +22,110 @@ PRECISION_TOLERANCE = 0.005
 
 
 def grid(centre: Array, spread: Array, thresholds: Array) -> Array:
-    """[output, cell - 1] risks, evenly spaced in log-odds on either side of the threshold."""
-    middle, half = log_odds(thresholds), CURVE_CELLS // 2
-    below = np.linspace(np.minimum(centre - _REACH * spread, middle), middle, half, axis=1)
-    above = np.linspace(middle, np.maximum(centre + _REACH * spread, middle), half, axis=1)
-    risks = blur(risk(np.hstack([below, above[:, 1:]])[..., None])[..., 0], 4)
-    risks = np.minimum(risks, _HIGHEST_CUT)
-    risks[:, half - 1] = thresholds
+    """The risks at which a cut may fall, evenly spaced in log-odds on each side of the threshold.
+
+    centre, spread: [output], of the scores. Returns [output, cell - 1].
+    """
+    middle = log_odds(thresholds)
+    lowest = np.minimum(centre - _REACH * spread, middle)
+    highest = np.maximum(centre + _REACH * spread, middle)
+    points_a_side = CURVE_CELLS // 2
+    below = np.linspace(lowest, middle, points_a_side, axis=1)
+    above = np.linspace(middle, highest, points_a_side, axis=1)
+    scores = np.hstack([below, above[:, 1:]])
+    risks = risk(scores[..., None])[..., 0]
+    risks = np.minimum(blur(risks, digits=4), _HIGHEST_CUT)
+    risks[:, points_a_side - 1] = thresholds
     return np.sort(risks)
 
 
 def count_halves(problems: list[OneVsRestScores], grid: Array) -> Array:
-    """[output, negative or positive, half]: distinct patients, as `shared_bins` wants them."""
+    """Count the distinct patients of either class in each of the grid's halves (`shared_bins`).
+
+    Returns [output, negative or positive, half].
+    """
     counts = []
     for problem, edges in zip(problems, grid, strict=True):
         cell = edges.searchsorted(problem.risks, side="right")
-        classes = (problem.truth == 0, problem.truth == 1)
-        counts.append(
-            [
-                shared_bins.patients_in_halves(problem.patient[c], cell[c], CURVE_CELLS)
-                for c in classes
-            ]
-        )
+        by_class = [
+            shared_bins.patients_in_halves(problem.patient[in_class], cell[in_class], CURVE_CELLS)
+            for in_class in (problem.truth == 0, problem.truth == 1)
+        ]
+        counts.append(by_class)
     return np.array(counts)
 
 
 def cuts(grid: Array, enough: Array) -> Array:
-    """[output, cell - 1], padded with infinity. enough: flags in the shape of `count_halves`."""
-    return np.sort(np.where(shared_bins.cuts(enough.all(axis=1)), grid, np.inf))
+    """The risks of the grid at which to cut, so that every bin has enough of both classes.
+
+    enough: flags in the shape of `count_halves`. Returns [output, cell - 1], padded with infinity.
+    """
+    is_cut = shared_bins.cuts(enough.all(axis=1))
+    return np.sort(np.where(is_cut, grid, np.inf))
 
 
 def totals(problems: list[OneVsRestScores], cuts: Array) -> Array:
-    """[output, rows or events or their risks added up, bin]"""
+    """Add up the rows, the events and the risks in each bin. Returns [output, those three, bin]."""
     sums = []
     for problem, edges in zip(problems, cuts, strict=True):
-        place = edges.searchsorted(problem.risks, side="right")
-        columns = np.ones(len(place)), problem.truth, problem.risks
-        sums.append([np.bincount(place, column, CURVE_CELLS) for column in columns])
+        risk_bin = edges.searchsorted(problem.risks, side="right")
+        rows = np.bincount(risk_bin, np.ones(len(risk_bin)), CURVE_CELLS)
+        events = np.bincount(risk_bin, problem.truth, CURVE_CELLS)
+        risk_sums = np.bincount(risk_bin, problem.risks, CURVE_CELLS)
+        sums.append([rows, events, risk_sums])
     return np.array(sums)
 
 
 def curves(cuts: Array, bins: Array) -> dict[str, Array]:
-    """One output's points. The last two are in each bin, and the others at each threshold."""
+    """The points of one output's ROC, precision-recall, decision and calibration curves.
+
+    "predicted" and "observed" are in each bin, and the others at each threshold. Net benefit is
+    that of Vickers and Elkin (2006). bins: the output's `totals`.
+    """
     thresholds = np.append(0, cuts[np.isfinite(cuts)])
-    rows, events, risks = bins[:, : len(thresholds)]
-    flagged, hits = rows[::-1].cumsum()[::-1], events[::-1].cumsum()[::-1]
-    false_alarms, odds = flagged - hits, thresholds / (1 - thresholds)
+    rows, events, risk_sums = bins[:, : len(thresholds)]
+    flagged = _at_or_above(rows)
+    true_positives = _at_or_above(events)
+    false_positives = flagged - true_positives
+    # The first threshold, 0, flags every row.
+    all_rows = flagged[0]
+    positives = true_positives[0]
+    negatives = false_positives[0]
+    odds = thresholds / (1 - thresholds)
     return {
         "thresholds": thresholds,
-        "false_positive_rate": false_alarms / false_alarms[0],
-        "roc": hits / hits[0],
-        "recall": hits / hits[0],
-        "precision_recall": hits / flagged,
-        "net_benefit": (hits - false_alarms * odds) / flagged[0],
-        "treat_all": (hits[0] - false_alarms[0] * odds) / flagged[0],
-        "predicted": risks / rows,
+        "false_positive_rate": false_positives / negatives,
+        "roc": true_positives / positives,
+        "recall": true_positives / positives,
+        "precision_recall": true_positives / flagged,
+        "net_benefit": (true_positives - false_positives * odds) / all_rows,
+        "treat_all": (positives - negatives * odds) / all_rows,
+        "predicted": risk_sums / rows,
         "observed": events / rows,
     }
 
 
 def average_precision_bounds(bins: Array) -> tuple[float, float]:
-    """The least and the most that one output's average precision can be, given its bins."""
-    rows, events = np.rint(bins[:2, bins[0] > 0][:, ::-1]).astype(int)
+    """The least and the most that one output's average precision can be, given its `totals`.
+
+    It is least if each bin's events come one by one after its other rows, and most if they come
+    first, all tied.
+    """
+    is_occupied = bins[0] > 0
+    highest_risk_first = bins[:2, is_occupied][:, ::-1]
+    rows, events = np.rint(highest_risk_first).astype(int)
     least = most = 0.0
-    for size, hits, flagged, earlier in zip(
-        rows, events, rows.cumsum() - rows, events.cumsum() - events, strict=True
-    ):
-        order = np.arange(1, hits + 1)
-        least += ((earlier + order) / (flagged + size - hits + order)).sum()
-        most += hits * (earlier + hits) / max(flagged + hits, 1)
+    rows_above = events_above = 0
+    for bin_rows, bin_events in zip(rows, events, strict=True):
+        events_so_far = np.arange(1, bin_events + 1)
+        rows_before_events = rows_above + bin_rows - bin_events
+        precisions = (events_above + events_so_far) / (rows_before_events + events_so_far)
+        least += precisions.sum()
+        most += bin_events * (events_above + bin_events) / max(rows_above + bin_events, 1)
+        rows_above += bin_rows
+        events_above += bin_events
     return least / events.sum(), most / events.sum()
+
+
+def _at_or_above(counts: Array) -> Array:
+    return counts[::-1].cumsum()[::-1]
