@@ -21,10 +21,17 @@ from fedcohort_strategies.designs.vertical.party import Party
 from fedcohort_strategies.designs.vertical.requests import Turn
 from fedcohort_strategies.designs.vertical.share import Share
 
+# No request has this turn, so an answer that was never sealed starts the conversation again.
+_AWAITING_SEAL = -1
+
 
 @dataclass
 class Correspondence:
-    """turn: the next that is this party's. The holder has the even ones."""
+    """One party's progress through a conversation under one set of keys.
+
+    keying: the name of those keys.
+    turn: the next that is this party's. The holder has the even ones.
+    """
 
     keying: str
     seal: Seal
@@ -33,21 +40,27 @@ class Correspondence:
 
     @classmethod
     def begin(cls, party: Party, share: Share | None, keying: str, seal: Seal) -> Correspondence:
-        opens = party.name == party.study.holder
+        """Start a conversation that predicts with `share`, or else trains."""
+        is_holder = party.name == party.study.holder
+        speaker: Speaker[Any]
         if share is None:
-            return cls(keying, seal, Speaker(partial(parts.of, party)), int(not opens))
-        part: Any = prediction.as_holder if opens else prediction.as_partner
-        return cls(keying, seal, Speaker(partial(part, party, share)), int(not opens))
+            speaker = Speaker(partial(parts.of, party))
+        elif is_holder:
+            speaker = Speaker(partial(prediction.as_holder, party, share))
+        else:
+            speaker = Speaker(partial(prediction.as_partner, party, share))
+        return cls(keying, seal, speaker, turn=0 if is_holder else 1)
 
     def answer(self, request: Turn) -> Arrays:
-        """With the letter still open, for the exit gate to seal."""
+        """Take a turn. The answer's letter is still open, for the exit gate to have `sealed`."""
         if request.round != self.turn:
             raise RefusedError(Refusal.STALE_KEYS, "The conversation must start again.")
         try:
             heard = self.seal.open(request.letter.tobytes(), self.turn - 1) if self.turn else b""
         except InvalidTag, ValueError:
             raise RefusedError(Refusal.UNPLANNED, "A letter was changed on its way.") from None
-        letter, self.turn = self.speaker.turn(heard), -1
+        letter = self.speaker.turn(heard)
+        self.turn = _AWAITING_SEAL
         return arrays.named(
             letter=np.frombuffer(letter, np.uint8),
             done=self.speaker.done,
@@ -55,5 +68,7 @@ class Correspondence:
         )
 
     def sealed(self, answer: Arrays, turn: int) -> bytes:
-        letter, self.turn = self.seal.close(answer["letter"].tobytes(), turn), turn + 2
+        """The answer as it is sent, with its letter sealed. This ends the turn."""
+        letter = self.seal.close(answer["letter"].tobytes(), turn)
+        self.turn = turn + 2
         return arrays.to_bytes(answer | {"letter": np.frombuffer(letter, np.uint8)})

@@ -11,7 +11,10 @@ type Part[T] = Generator[None, None, T]
 
 
 class Line:
-    """model: the place of the one being trained, or -1. The coordinator is told it."""
+    """One party's end of a conversation: the letters it has yet to read, and those to be sent.
+
+    model: the place of the one being trained, or -1. The coordinator is told it.
+    """
 
     def __init__(self) -> None:
         self.inbox: deque[Arrays] = deque()
@@ -19,46 +22,71 @@ class Line:
         self.model = -1
 
     def say(self, letter: Arrays) -> None:
+        """Queue a letter, which goes to the other party at the end of this turn."""
         self.outbox.append(letter)
 
     def hear(self) -> Part[Arrays]:
+        """Return the other party's next letter, pausing until there is one."""
         while not self.inbox:
             yield
         return self.inbox.popleft()
 
 
 class Speaker[T]:
-    """result: what the part returned, once it is done."""
+    """Runs one party's part, a turn at a time.
+
+    result: what the part returned, once it is done.
+    """
 
     def __init__(self, part: Callable[[Line], Part[T]]) -> None:
-        self.line, self.done = Line(), False
+        self.line = Line()
+        self.done = False
         self._part = part(self.line)
         self.result: T
 
     def turn(self, heard: bytes) -> bytes:
         """Take the other's letters, go as far as they allow, and return the letters to send."""
-        letters: dict[int, Arrays] = {}
-        for key, array in (arrays.from_bytes(heard) if heard else {}).items():
-            number, _, name = key.partition("/")
-            letters.setdefault(int(number), {})[name] = array
-        self.line.inbox.extend(letters[number] for number in sorted(letters))
-        try:
-            if not self.done:
+        if heard:
+            self.line.inbox.extend(_unbundled(heard))
+        if not self.done:
+            try:
                 next(self._part)
-        except StopIteration as end:
-            self.done, self.result = True, end.value
-        said, self.line.outbox = enumerate(self.line.outbox), []
-        return arrays.to_bytes({f"{at}/{n}": a for at, letter in said for n, a in letter.items()})
+            except StopIteration as end:
+                self.done = True
+                self.result = end.value
+        letters = self.line.outbox
+        self.line.outbox = []
+        return _bundled(letters)
+
+
+def _bundled(letters: list[Arrays]) -> bytes:
+    """A turn's letters as one message, with each array named "number of its letter/name"."""
+    bundle = {}
+    for number, letter in enumerate(letters):
+        for name, array in letter.items():
+            bundle[f"{number}/{name}"] = array
+    return arrays.to_bytes(bundle)
+
+
+def _unbundled(bundle: bytes) -> list[Arrays]:
+    letters: dict[int, Arrays] = {}
+    for full_name, array in arrays.from_bytes(bundle).items():
+        number, _, name = full_name.partition("/")
+        letters.setdefault(int(number), {})[name] = array
+    return [letters[number] for number in sorted(letters)]
 
 
 def converse[T, U](
     first: Callable[[Line], Part[T]], second: Callable[[Line], Part[U]]
 ) -> tuple[T, U]:
-    """Both parts in this process."""
-    one, other, letters = Speaker(first), Speaker(second), b""
-    while not (one.done and other.done):
-        letters = other.turn(one.turn(letters))
-    return one.result, other.result
+    """Run both parts to their ends in this process, and return their results."""
+    opener = Speaker(first)
+    responder = Speaker(second)
+    letters = b""
+    while not (opener.done and responder.done):
+        letters = opener.turn(letters)
+        letters = responder.turn(letters)
+    return opener.result, responder.result
 
 
 class Bookmark:
@@ -69,28 +97,38 @@ class Bookmark:
     """
 
     def __init__(self, memory: Memory) -> None:
-        self._memory, self._next = memory, 0
+        self._memory = memory
+        self._next_chapter = 0
         try:
             self._done = int(memory["bookmark"]["done"])
         except KeyError:
             self._done = 0
 
     def agree(self, line: Line) -> Part[None]:
+        """Exchange bookmarks with the other party, and go back to the earlier of the two."""
         line.say(arrays.named(done=self._done))
-        self._mark(min(self._done, int((yield from line.hear())["done"])))
+        other_bookmark = yield from line.hear()
+        self._mark(min(self._done, int(other_bookmark["done"])))
 
     def pending(self, chapters: int) -> range:
-        """Those of the next so many chapters that are still to do."""
-        start, self._next = self._next, self._next + chapters
-        return range(max(self._done - start, 0), chapters)
+        """Claim the next so many chapters, and return those still to do, counted from the first."""
+        already_done = max(self._done - self._next_chapter, 0)
+        self._next_chapter += chapters
+        return range(already_done, chapters)
 
     def state(self) -> Arrays:
-        return {n: a.copy() for n, a in self._memory[f"chapter {self._done % 2}"].items()}
+        """A copy of the state with which the last finished chapter closed."""
+        return _copied(self._memory[f"chapter {self._done % 2}"])
 
     def close_chapter(self, state: Arrays) -> None:
+        """Count one more chapter as done, and keep the state to go on from."""
         self._mark(self._done + 1)
-        self._memory[f"chapter {self._done % 2}"] = {n: a.copy() for n, a in state.items()}
+        self._memory[f"chapter {self._done % 2}"] = _copied(state)
 
     def _mark(self, done: int) -> None:
         self._done = done
         self._memory["bookmark"] = arrays.named(done=done)
+
+
+def _copied(state: Arrays) -> Arrays:
+    return {name: array.copy() for name, array in state.items()}

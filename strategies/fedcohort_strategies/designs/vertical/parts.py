@@ -27,17 +27,23 @@ from fedcohort_strategies.designs.vertical.training.schedule import FEWEST_PATIE
 
 
 def fit_name(model: str, arm: str, replicates: list[int]) -> str:
+    """The name under which a party remembers the result of training a chunk of replicates."""
     return f"fit {model} {arm} {replicates[0]}"
 
 
 def of(party: Party, line: Line) -> Part[None]:
+    """A party's part in the encrypted study, as the holder or as the partner."""
     if party.name == party.study.holder:
         return _as_holder(party, line, SecretKey(), "federated")
     return _as_partner(party, line, encrypted=True)
 
 
 def in_the_clear(first: Party, second: Party, arm: str) -> Party:
-    """The holder, after the same steps unencrypted: "pooled", or "partner" without its table."""
+    """Take the same steps unencrypted, and return a copy of the holder that remembers the fits.
+
+    first: the holder. second: the partner.
+    arm: "pooled", or "partner" to leave out the holder's table.
+    """
     first = replace(first, memory={})
     second.memory["bookmark"] = arrays.named(done=0)
     converse(
@@ -48,66 +54,86 @@ def in_the_clear(first: Party, second: Party, arm: str) -> Party:
 
 
 def share(party: Party, model: str) -> Share:
+    """A party's share of a model that has been trained, ready to be saved."""
     study = party.study
-    fit = party.memory[
-        fit_name(model, "federated", schedule.chunks(study, study.models[model])[-1])
-    ]
-    return Share(study, model, party.name, _saved(fit) | party.memory[f"pair {model}"])
+    last_chunk = schedule.chunks(study, study.models[model])[-1]
+    fit = party.memory[fit_name(model, "federated", last_chunk)]
+    return Share(study, model, party.name, _saved_tensors(fit) | party.memory[f"pair {model}"])
 
 
 def _as_holder(party: Party, line: Line, key: Key, arm: str) -> Part[None]:
-    study, rows, bookmark = party.study, party.rows, Bookmark(party.memory)
-    common = _enough(party, (yield from alignment.as_holder(line, rows.keys)))
-    test = np.bincount(common.key[rows.test] + 1, minlength=len(common.keys) + 1)[1:] > 0
-    party.memory["drawn"] = drawn = schedule.draw(study, common, test, party.secret)
+    study = party.study
+    bookmark = Bookmark(party.memory)
+    common = yield from alignment.as_holder(line, party.rows.keys)
+    _accept_alignment(party, common)
+    is_test_key = np.isin(np.arange(len(common.keys)), common.key[party.rows.test])
+    drawn = schedule.draw(study, common, is_test_key, party.secret)
+    party.memory["drawn"] = drawn
     line.say(drawn | key.public())
     yield from bookmark.agree(line)
-    own = holder.Holder(party, common, party.terms[:, :0] if arm == "partner" else party.terms)
-    for line.model, name in enumerate(study.models):
-        yield from _train(own, name, arm, line, key, bookmark)
+    terms = party.terms[:, :0] if arm == "partner" else party.terms
+    holder_data = holder.Holder(party, common, terms)
+    for place, name in enumerate(study.models):
+        line.model = place
+        yield from _train_as_holder(holder_data, name, arm, line, key, bookmark)
         party.memory[f"pair {name}"] = yield from line.hear()
-    for name in study.models if arm == "federated" else ():
-        yield from _train(own, name, "local", line, None, Bookmark({}))
+    if arm == "federated":
+        for name in study.models:
+            yield from _train_as_holder(holder_data, name, "local", line, None, Bookmark({}))
 
 
-def _train(
-    own: holder.Holder, name: str, arm: str, line: Line, key: Key | None, bookmark: Bookmark
+def _train_as_holder(
+    holder_data: holder.Holder, name: str, arm: str, line: Line, key: Key | None, bookmark: Bookmark
 ) -> Part[None]:
-    memory, study = own.party.memory, own.party.study
-    for replicates in schedule.chunks(study, study.models[name]):
-        plan = Schedule.of(study.models[name], replicates, memory["drawn"])
-        if fit := (yield from holder.Training(own, plan, line, key).run(bookmark)):
-            memory[fit_name(name, arm, replicates)] = fit
+    party = holder_data.party
+    model = party.study.models[name]
+    for replicates in schedule.chunks(party.study, model):
+        plan = Schedule.of(model, replicates, party.memory["drawn"])
+        fit = yield from holder.Training(holder_data, plan, line, key).run(bookmark)
+        if fit:
+            party.memory[fit_name(name, arm, replicates)] = fit
 
 
 def _as_partner(party: Party, line: Line, *, encrypted: bool) -> Part[None]:
-    study, memory, bookmark = party.study, party.memory, Bookmark(party.memory)
-    common = _enough(party, (yield from alignment.as_partner(line, party.rows.keys)))
+    bookmark = Bookmark(party.memory)
+    common = yield from alignment.as_partner(line, party.rows.keys)
+    _accept_alignment(party, common)
     drawn = yield from line.hear()
-    key, own = PublicKey(drawn) if encrypted else Clear(), partner.Partner(party, common)
+    key = PublicKey(drawn) if encrypted else Clear()
+    partner_data = partner.Partner(party, common)
     yield from bookmark.agree(line)
-    for line.model, (name, model) in enumerate(study.models.items()):
-        for replicates in schedule.chunks(study, model):
-            training = partner.Training(own, Schedule.of(model, replicates, drawn), line, key)
-            if (fit := (yield from training.run(bookmark))) and 0 in replicates:
-                memory[fit_name(name, "federated", replicates)] = fit
-        saved = arrays.to_bytes(_saved(memory[fit_name(name, "federated", replicates)]))
-        pair = {"pair": np.frombuffer(hashlib.sha256(saved).digest(), np.uint8)}
-        memory[f"pair {name}"] = pair
+    for place, (name, model) in enumerate(party.study.models.items()):
+        line.model = place
+        chunks = schedule.chunks(party.study, model)
+        for replicates in chunks:
+            plan = Schedule.of(model, replicates, drawn)
+            fit = yield from partner.Training(partner_data, plan, line, key).run(bookmark)
+            if fit and 0 in replicates:
+                party.memory[fit_name(name, "federated", replicates)] = fit
+        pair = _pair(party.memory[fit_name(name, "federated", chunks[-1])])
+        party.memory[f"pair {name}"] = pair
         line.say(pair)
 
 
-def _saved(fit: Arrays) -> Arrays:
-    """The saved replicate is the last of its chunk."""
+def _pair(partner_fit: Arrays) -> Arrays:
+    """A hash of the partner's share, which both shares carry to show that they belong together."""
+    digest = hashlib.sha256(arrays.to_bytes(_saved_tensors(partner_fit))).digest()
+    return {"pair": np.frombuffer(digest, np.uint8)}
+
+
+def _saved_tensors(fit: Arrays) -> Arrays:
+    """The weights of the saved replicate, which is the last of its chunk, and any encoder."""
     weights = {name: array[-1:] for name, array in fit.items() if name.startswith("weights.")}
-    return weights | {name: array for name, array in fit.items() if name.startswith("encoder.")}
+    encoder = {name: array for name, array in fit.items() if name.startswith("encoder.")}
+    return weights | encoder
 
 
-def _enough(party: Party, common: Alignment) -> Alignment:
-    if common.patients < (fewest := max(FEWEST_PATIENTS, party.min_cell)):
+def _accept_alignment(party: Party, common: Alignment) -> None:
+    """Remember the common patients, or raise RefusedError if they are too few."""
+    fewest = max(FEWEST_PATIENTS, party.min_cell)
+    if common.patients < fewest:
         raise RefusedError(
             Refusal.FEW_IN_COMMON,
             f"The parties have {common.patients} patients in common, and need {fewest}.",
         )
     party.memory["common"] = {"key": common.key, "patient": common.patient}
-    return common

@@ -18,14 +18,22 @@ from fedcohort_strategies.outcomes.classes.loss import risk
 
 
 def as_holder(party: Party, share: Share, line: Line) -> Part[Array]:
-    """[row, output]; NaN for a patient whom the partner doesn't have."""
-    key, weights = SecretKey(), under("weights", share.tensors)
+    """The holder's part in a prediction, which gives the risks of its rows.
+
+    Returns [row, output], with NaN for a patient whom the partner doesn't have.
+    """
+    key = SecretKey()
+    weights = under("weights", share.tensors)
     line.say(key.public() | {"pair": share.tensors["pair"]})
     common = yield from alignment.as_holder(line, party.rows.keys)
     if not common.keys:
         raise RefusedError(Refusal.FEW_IN_COMMON, "The parties have no patient in common.")
-    layer, keys = HolderLayer(line, key, weights["share"]), np.arange(len(common.keys))[None]
-    (rows,), (logits,) = yield from holder.joint_logits(layer, weights, party.terms, common, keys)
+    layer = HolderLayer(line, key, weights["share"])
+    all_keys = np.arange(len(common.keys))[None]
+    # A share holds a single replicate.
+    (rows,), (logits,) = yield from holder.joint_logits(
+        layer, weights, party.terms, common, all_keys
+    )
     risks = np.full((len(party.rows), logits.shape[1]), np.nan)
     risks[rows] = risk(logits)
     party.memory["risks"] = arrays.named(risks=risks)
@@ -34,15 +42,19 @@ def as_holder(party: Party, share: Share, line: Line) -> Part[Array]:
 
 
 def as_partner(party: Party, share: Share, line: Line) -> Part[None]:
-    opening, weights = (yield from line.hear()), under("weights", share.tensors)
+    """The partner's part in a prediction: it feeds its components to the encrypted layer."""
+    opening = yield from line.hear()
+    weights = under("weights", share.tensors)
     if not np.array_equal(opening["pair"], share.tensors["pair"]):
         raise RefusedError(Refusal.OTHER_SHARE, "The two shares are not from the same run.")
     common = yield from alignment.as_partner(line, party.rows.keys)
-    own, layer = Partner(party, common), PartnerLayer(line, PublicKey(opening), weights["share"])
-    encoder = own.encoder(under("encoder", share.tensors))
-    for (keys,) in runs(np.arange(len(common.keys))[None], weights["share"].shape[2]):
-        features = own.features(encoder, keys)[None]
-        yield from layer.forward(
-            components.project(features, weights["mean"], weights["projection"])
-        )
+    partner = Partner(party, common)
+    layer = PartnerLayer(line, PublicKey(opening), weights["share"])
+    encoder = partner.encoder(under("encoder", share.tensors))
+    all_keys = np.arange(len(common.keys))[None]
+    _, _, width = weights["share"].shape
+    for (keys,) in runs(all_keys, width):
+        features = partner.features(encoder, keys)[None]
+        projected = components.project(features, weights["mean"], weights["projection"])
+        yield from layer.forward(projected)
     party.memory["common"] = {"key": common.key, "patient": common.patient}

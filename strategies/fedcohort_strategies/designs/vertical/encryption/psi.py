@@ -14,16 +14,22 @@ import rbcl
 
 from fedcohort_core.arrays import Array
 
-_POINT, _CHUNK = 32, 256
+_POINT_BYTES = 32
+_POINTS_A_TASK = 256
 
 
 class Blinder:
-    """One party's scalar, fresh each time. Points are [point, byte]."""
+    """Multiplies points by one party's secret scalar, which is fresh each time.
+
+    An array of points is [point, byte].
+    """
 
     def __init__(self) -> None:
         self._scalar = rbcl.crypto_core_ristretto255_scalar_random()
 
     def blind(self, keys: Sequence[str]) -> Array:
+        """Hash this party's keys to points, and multiply them by the scalar."""
+
         def blinded(key: str) -> bytes:
             digest = hashlib.sha512(b"fedcohort identifier " + key.encode()).digest()
             return self._multiplied(rbcl.crypto_core_ristretto255_from_hash(digest))
@@ -31,6 +37,7 @@ class Blinder:
         return _points(blinded, keys)
 
     def blind_again(self, points: Array) -> Array:
+        """Multiply the points that the other party has blinded by this party's scalar."""
         return _points(self._multiplied, listed(points))
 
     def _multiplied(self, point: bytes) -> bytes:
@@ -38,13 +45,17 @@ class Blinder:
 
 
 def listed(points: Array) -> list[bytes]:
+    """Each point of an array as bytes, which can be compared and looked up."""
     data = points.tobytes()
-    return [data[start : start + _POINT] for start in range(0, len(data), _POINT)]
+    return [data[start : start + _POINT_BYTES] for start in range(0, len(data), _POINT_BYTES)]
 
 
 def _points[T](make: Callable[[T], bytes], items: Sequence[T]) -> Array:
-    """On all cores, since libsodium runs without the interpreter's lock."""
-    chunks = (items[start : start + _CHUNK] for start in range(0, len(items), _CHUNK))
+    """Make a point of each item on all cores, since libsodium releases the interpreter's lock."""
+
+    def make_chunk(start: int) -> bytes:
+        return b"".join(map(make, items[start : start + _POINTS_A_TASK]))
+
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        data = b"".join(pool.map(lambda chunk: b"".join(map(make, chunk)), chunks))
-    return np.frombuffer(data, np.uint8).reshape(-1, _POINT)
+        data = b"".join(pool.map(make_chunk, range(0, len(items), _POINTS_A_TASK)))
+    return np.frombuffer(data, np.uint8).reshape(-1, _POINT_BYTES)

@@ -6,19 +6,26 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from fedcohort_core.protocol.secure_sum import agree
 
-_NONCE = 12
+_NONCE_BYTES = 12
 
 
 class Seal:
-    """A letter opens only in the turn for which it was sealed, so none can be replayed."""
+    """The cipher, AES-GCM, that the two parties share for their letters.
 
-    def __init__(self, private: bytes, own: bytes, other: bytes) -> None:
-        self._cipher = AESGCM(agree(private, other, b"letters" + b"".join(sorted((own, other)))))
+    A letter opens only in the turn for which it was sealed, so none can be replayed.
+    """
+
+    def __init__(self, private: bytes, public: bytes, other_public: bytes) -> None:
+        both_keys = b"".join(sorted((public, other_public)))
+        self._cipher = AESGCM(agree(private, other_public, b"letters" + both_keys))
 
     def close(self, letter: bytes, turn: int) -> bytes:
-        nonce = secrets.token_bytes(_NONCE)
+        """Encrypt the letter of a turn."""
+        nonce = secrets.token_bytes(_NONCE_BYTES)
         return nonce + self._cipher.encrypt(nonce, letter, turn.to_bytes(8))
 
     def open(self, sealed: bytes, turn: int) -> bytes:
-        """Raises InvalidTag, or ValueError, if it was changed."""
-        return self._cipher.decrypt(sealed[:_NONCE], sealed[_NONCE:], turn.to_bytes(8))
+        """Decrypt the letter of a turn. Raises InvalidTag, or ValueError, if it was changed."""
+        nonce = sealed[:_NONCE_BYTES]
+        ciphertext = sealed[_NONCE_BYTES:]
+        return self._cipher.decrypt(nonce, ciphertext, turn.to_bytes(8))

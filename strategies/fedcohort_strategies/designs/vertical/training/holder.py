@@ -25,7 +25,10 @@ _SPREAD_OF_LOSS = 0.5
 
 @dataclass(frozen=True)
 class Holder:
-    """terms: [row, term]"""
+    """The holder's data, and which of its rows it has in common with the partner.
+
+    terms: [row, term], those of its table that the model is given.
+    """
 
     party: Party
     common: Alignment
@@ -33,145 +36,208 @@ class Holder:
 
     @cached_property
     def outcome(self) -> Array:
+        """The label that each row is trained on."""
         return randomised(self.party)
 
 
 def chance_kept(study: VerticalStudy) -> float:
-    """That a label is the patient's own, and not one drawn at random."""
+    """The chance that a label is the patient's own, and not one drawn at random."""
     growth = math.expm1(study.privacy.epsilon) if study.privacy else math.inf
     return 1 / (1 + len(study.outcome.groups) / growth)
 
 
 def randomised(party: Party) -> Array:
-    """[row]: the outcome; under [privacy], after randomised response once for each patient."""
-    rows, study = party.rows, party.study
+    """Each row's outcome; under [privacy], after randomised response (Warner, 1965).
+
+    The draw is made once for each patient.
+    """
+    rows = party.rows
+    study = party.study
     if not study.privacy:
         return rows.outcome
     randomness = Randomness(party.secret, "labels", study.digest, rows.digest)
-    keep, other = randomness.uniform(2 * rows.patients).reshape(2, -1)[:, rows.patient]
-    drawn = (other * len(study.outcome.groups)).astype(int)
-    return np.where(keep < chance_kept(study), rows.outcome, drawn)
+    keep_draw = randomness.uniform(rows.patients)[rows.patient]
+    class_draw = randomness.uniform(rows.patients)[rows.patient]
+    random_class = (class_draw * len(study.outcome.groups)).astype(int)
+    return np.where(keep_draw < chance_kept(study), rows.outcome, random_class)
 
 
 def joint_logits(
     layer: HolderLayer | None, weights: Arrays, terms: Array, common: Alignment, keys: Array
 ) -> Part[tuple[Array, Array]]:
-    """The rows of those keys, [replicate, row], and their logits."""
-    layers, found = under("head", weights), []
-    width = layers[str(len(layers) - 1)].shape[1] - 1
+    """Score the rows of some keys, with the partner's help unless `layer` is None.
+
+    keys: [replicate, slot]. Returns the [replicate, row] rows, and their logits.
+    """
+    layers = under("head", weights)
+    top_layer = layers[str(len(layers) - 1)]
+    width = top_layer.shape[1] - 1
+    products = []
     for run in runs(keys, width):
-        found.append((yield from _products(layer, run, width)))
+        product = yield from _partner_products(layer, run, width)
+        products.append(product)
     rows, slots = common.rows_of(keys)
-    partner = np.take_along_axis(np.hstack(found), slots[..., None], axis=1)
-    return rows, head.logits(layers, _inputs(weights, terms[rows]), partner)
+    partner_by_row = np.take_along_axis(np.hstack(products), slots[..., None], axis=1)
+    return rows, head.logits(layers, _standardised(weights, terms[rows]), partner_by_row)
 
 
 class Training:
-    """key: None to train on the holder's table alone."""
+    """The holder's steps in training one chunk, which choose the epoch to keep.
+
+    key: None to train on the holder's table alone.
+    """
 
     def __init__(self, holder: Holder, plan: Schedule, line: Line, key: Key | None) -> None:
-        self._holder, self._plan, self._line, self._key = holder, plan, line, key
-        self._model, self._kept = plan.model, chance_kept(holder.party.study)
+        self._holder = holder
+        self._plan = plan
+        self._line = line
+        self._key = key
+        self._model = plan.model
+        self._chance_kept = chance_kept(holder.party.study)
         self._curves = np.zeros((2, len(plan.replicates), plan.epochs))
 
     def run(self, bookmark: Bookmark) -> Part[Arrays | None]:
-        """None if done before. Otherwise, by replicate: the weights kept, the test rows and their
-        logits, and the curves, [training or validation loss, replicate, epoch].
+        """Train from the bookmark on, with a chapter for each epoch and one for the test rows.
+
+        Returns None if all was done before. Otherwise, by replicate: the weights kept, the test
+        rows and their logits, and the curves, [training or validation loss, replicate, epoch].
         """
         plan = self._plan
-        if not (pending := bookmark.pending(plan.epochs + 1)):
+        pending = bookmark.pending(plan.epochs + 1)
+        if not pending:
             return None
         if pending.start:
             state = bookmark.state()
-            now, best, self._curves = under("now", state), under("best", state), state["curves"]
+            weights = under("now", state)
+            best = under("best", state)
+            self._curves = state["curves"]
         else:
-            now = best = yield from self._initial()
+            weights = best = yield from self._initial()
+
         for epoch in pending[:-1]:
-            now = yield from self._epoch(now, epoch)
-            better = np.resize(self._no_worse(epoch), len(plan.members))
-            now["epoch"] = np.full(len(plan.members), epoch + 1)
-            best = {n: np.where(_along(better, a), a, best.get(n, a)) for n, a in now.items()}
+            weights = yield from self._epoch(weights, epoch)
+            weights["epoch"] = np.full(len(plan.members), epoch + 1)
+            # A model follows the verdict on its twin.
+            is_better = np.resize(self._no_worse(epoch), len(plan.members))
+            best = _replaced_where(is_better, best, weights)
             if self._key and self._model.train_encoder:
-                self._line.say({"better": better})
-            state = prefixed("now", now) | prefixed("best", best) | {"curves": self._curves}
+                self._line.say({"better": is_better})
+            state = prefixed("now", weights) | prefixed("best", best) | {"curves": self._curves}
             bookmark.close_chapter(state)
+
         rows, logits = yield from self._logits(best, TEST)
         bookmark.close_chapter({})
-        found = prefixed("weights", best) | {"rows": rows, "logits": logits}
-        return {name: array[plan.models] for name, array in found.items()} | {
-            "curves": self._curves
-        }
+        by_member = prefixed("weights", best) | {"rows": rows, "logits": logits}
+        by_replicate = {name: array[plan.models] for name, array in by_member.items()}
+        return by_replicate | {"curves": self._curves}
 
     def _initial(self) -> Part[Arrays]:
-        holder, plan, party = self._holder, self._plan, self._holder.party
-        shared = holder.common.key >= 0
-        training = (shared & (role[holder.common.key] != TEST) for role in plan.roles)
-        mean, factor = np.stack([components.moments(holder.terms[own]) for own in training], 1)
+        """Each member's scaling and first layers, and its share as the partner sends it."""
+        party = self._holder.party
+        key_of_row = self._holder.common.key
+        means = []
+        factors = []
+        for role in self._plan.roles:
+            is_training = (key_of_row >= 0) & (role[key_of_row] != TEST)
+            mean, factor = components.moments(self._holder.terms[is_training])
+            means.append(mean)
+            factors.append(factor)
         seeds = [
-            party.secret + repr((party.study.validation.seed, r)).encode() for r in plan.members
+            party.secret + repr((party.study.validation.seed, replicate)).encode()
+            for replicate in self._plan.members
         ]
-        layers = head.initial(self._model, mean.shape[1], party.study.outcome.outputs, seeds)
-        share = (yield from self._line.hear()) if self._key else {}
-        return {"mean": mean, "factor": factor, **prefixed("head", layers), **share}
+        term_count = self._holder.terms.shape[1]
+        layers = head.initial(self._model, term_count, party.study.outcome.outputs, seeds)
+        weights = {"mean": np.stack(means), "factor": np.stack(factors), **prefixed("head", layers)}
+        if self._key:
+            weights |= yield from self._line.hear()
+        return weights
 
     def _epoch(self, weights: Arrays, epoch: int) -> Part[Arrays]:
-        holder, plan, layer, losses = self._holder, self._plan, self._layer(weights), []
-        layers = under("head", weights)
+        """Take an epoch's steps, add its losses to the curves, and return the new weights."""
+        holder = self._holder
+        plan = self._plan
+        layer = self._layer(weights)
+        head_layers = under("head", weights)
+        batch_losses = []
         for keys in plan.batches(epoch):
-            partner = yield from _products(layer, keys, self._model.width)
+            partner_by_slot = yield from _partner_products(layer, keys, self._model.width)
             rows, slots = holder.common.rows_of(keys)
-            layers, step, loss = head.descend(
-                layers,
-                _inputs(weights, holder.terms[rows]),
-                np.take_along_axis(partner, slots[..., None], axis=1),
-                holder.outcome[rows],
-                _shares(rows),
-                kept=self._kept,
+            head_layers, step_by_row, loss = head.descend(
+                head_layers,
+                inputs=_standardised(weights, holder.terms[rows]),
+                partner=np.take_along_axis(partner_by_slot, slots[..., None], axis=1),
+                outcome=holder.outcome[rows],
+                row_weight=_row_weights(rows),
+                chance_kept=self._chance_kept,
                 rate=self._model.learning_rate,
                 decay=plan.decay,
             )
-            losses.append(loss)
+            batch_losses.append(loss)
             if layer:
-                by_slot = np.zeros_like(partner)
-                np.add.at(by_slot, (np.arange(len(keys))[:, None], slots), step)
-                yield from layer.backward(by_slot, plan.decay, feedback=self._model.train_encoder)
-        weights = weights | prefixed("head", layers) | ({"share": layer.share} if layer else {})
-        rows, logits = yield from self._logits(weights, HOLDOUT)
-        each = head.losses(torch.tensor(logits), holder.outcome[rows], self._kept).numpy()
-        both = np.stack([np.mean(losses, axis=0), (each * _shares(rows)).sum(axis=1)])
-        self._curves[..., epoch] = both[:, plan.twins]
+                members = np.arange(len(keys))[:, None]
+                step = np.zeros_like(partner_by_slot)
+                np.add.at(step, (members, slots), step_by_row)
+                yield from layer.backward(step, plan.decay, feedback=self._model.train_encoder)
+        weights = weights | prefixed("head", head_layers)
+        if layer:
+            weights["share"] = layer.share
+        training_loss = np.mean(batch_losses, axis=0)
+        validation_loss = yield from self._validation_loss(weights)
+        self._curves[..., epoch] = training_loss[plan.twins], validation_loss[plan.twins]
         return weights
 
+    def _validation_loss(self, weights: Arrays) -> Part[Array]:
+        """Each member's mean loss on its held-out rows."""
+        rows, logits = yield from self._logits(weights, HOLDOUT)
+        outcome = self._holder.outcome[rows]
+        row_losses = head.losses(torch.tensor(logits), outcome, self._chance_kept).numpy()
+        return np.asarray((row_losses * _row_weights(rows)).sum(axis=1))
+
     def _no_worse(self, epoch: int) -> Array:
-        """[replicate]: whether the validation loss is within a standard error of its lowest.
+        """Whether each replicate's validation loss is within a standard error of its lowest.
 
         The last such epoch is kept. The very lowest, on a few dozen rows, is mostly luck.
         """
-        loss, rows = self._curves[1, :, : epoch + 1], (self._plan.roles == HOLDOUT).sum(axis=1)
-        held_out: Array = rows[self._plan.twins].clip(1)
-        error = _SPREAD_OF_LOSS / np.sqrt(held_out)
-        return np.asarray(loss[:, -1] <= loss.min(axis=1) + error)
+        _, validation_losses = self._curves[..., : epoch + 1]
+        twin_roles = self._plan.roles[self._plan.twins]
+        held_out: Array = (twin_roles == HOLDOUT).sum(axis=1).clip(1)
+        standard_error = _SPREAD_OF_LOSS / np.sqrt(held_out)
+        lowest: Array = validation_losses.min(axis=1)
+        return np.asarray(validation_losses[:, -1] <= lowest + standard_error)
 
     def _logits(self, weights: Arrays, role: int) -> Part[tuple[Array, Array]]:
-        holder, keys = self._holder, self._plan.keys(role)
+        holder = self._holder
+        keys = self._plan.keys(role)
         return joint_logits(self._layer(weights), weights, holder.terms, holder.common, keys)
 
     def _layer(self, weights: Arrays) -> HolderLayer | None:
         return HolderLayer(self._line, self._key, weights["share"]) if self._key else None
 
 
-def _products(layer: HolderLayer | None, keys: Array, width: int) -> Part[Array]:
-    return (yield from layer.forward(keys.shape[1])) if layer else np.zeros((*keys.shape, width))
+def _partner_products(layer: HolderLayer | None, keys: Array, width: int) -> Part[Array]:
+    """What the partner adds to the interactive layer, [replicate, slot, unit]; zero without it."""
+    if layer is None:
+        return np.zeros((*keys.shape, width))
+    return (yield from layer.forward(keys.shape[1]))
 
 
-def _inputs(weights: Arrays, terms: Array) -> Array:
-    return np.asarray(np.nan_to_num(terms - weights["mean"][:, None]) * weights["factor"][:, None])
+def _standardised(weights: Arrays, terms: Array) -> Array:
+    centred: Array = np.nan_to_num(terms - weights["mean"][:, None])
+    return np.asarray(centred * weights["factor"][:, None])
 
 
-def _shares(rows: Array) -> Array:
-    """[replicate, row]: the weights of a mean over the rows that are there."""
-    return np.asarray((rows >= 0) / np.maximum((rows >= 0).sum(axis=1, keepdims=True), 1))
+def _row_weights(rows: Array) -> Array:
+    """The weights of a mean over each replicate's rows, in which the padding has none."""
+    is_row = rows >= 0
+    row_count: Array = is_row.sum(axis=1, keepdims=True)
+    return np.asarray(is_row / np.maximum(row_count, 1))
 
 
-def _along(flags: Array, like: Array) -> Array:
-    return flags.reshape(-1, *[1] * (like.ndim - 1))
+def _replaced_where(is_better: Array, best: Arrays, weights: Arrays) -> Arrays:
+    """The best weights so far, with the new ones for each member that is flagged."""
+    replaced = {}
+    for name, array in weights.items():
+        flags = np.expand_dims(is_better, tuple(range(1, array.ndim)))
+        replaced[name] = np.where(flags, array, best.get(name, array))
+    return replaced

@@ -19,6 +19,7 @@ from fedcohort_core.arrays import Array, prefixed, under
 from fedcohort_strategies.designs.vertical.conversation import Line, Part
 from fedcohort_strategies.designs.vertical.encryption.products import Key, Multiplier, uniform
 
+# The largest size of an entry of E.
 SHARE = 2.0**12
 # D is sent this many times too large, to stand further above the cipher's noise.
 _GAIN = 16.0
@@ -27,56 +28,82 @@ _GRAIN = 2.0**-18
 
 
 class HolderLayer:
-    """share: [replicate, component, unit]"""
+    """The holder's half of the layer.
+
+    share: S, [replicate, component, unit].
+    """
 
     def __init__(self, line: Line, key: Key, share: Array) -> None:
-        self._line, self._key, self.share = line, key, share
+        self._line = line
+        self._key = key
+        self.share = share
 
     def forward(self, slots: int) -> Part[Array]:
-        """[replicate, slot, unit]"""
+        """Learn H W for a batch of so many slots. Returns [replicate, slot, unit]."""
         self._line.say(self._key.encrypt(self.share, slots))
-        return self._key.decrypt((yield from self._line.hear()), self.share, slots)
+        product = yield from self._line.hear()
+        return self._key.decrypt(product, self.share, slots)
 
     def backward(self, step: Array, decay: Array, *, feedback: bool) -> Part[None]:
-        """step: [replicate, slot, unit], which is D."""
-        key, share, step = self._key, self.share, step * _GAIN
-        components, turned = share.shape[1], step.transpose(0, 2, 1)
-        letter = prefixed("step", key.encrypt(step, components))
+        """Move the holder's share by one step.
+
+        step: D, [replicate, slot, unit]. decay: what a step leaves of a weight.
+        feedback: whether to give the partner the step for its components, to train the encoder.
+        """
+        old_share = self.share
+        components = old_share.shape[1]
+        step = step * _GAIN
+        transposed_step = step.mT
+        letter = prefixed("step", self._key.encrypt(step, components))
         if feedback:
-            letter |= prefixed("turned", key.encrypt(turned, components))
+            letter |= prefixed("turned", self._key.encrypt(transposed_step, components))
         self._line.say(letter)
         reply = yield from self._line.hear()
-        self.share = share * decay - key.decrypt(under("step", reply), step, components) / _GAIN
+        change = self._key.decrypt(under("step", reply), step, components) / _GAIN
+        self.share = old_share * decay - change
         if feedback:
-            masked = key.decrypt(under("turned", reply), turned, components) + share @ turned
-            self._line.say({"gradient": np.rint(masked / _GRAIN) * _GRAIN})
+            partner_part = self._key.decrypt(under("turned", reply), transposed_step, components)
+            masked_step = partner_part + old_share @ transposed_step
+            self._line.say({"gradient": np.rint(masked_step / _GRAIN) * _GRAIN})
 
 
 class PartnerLayer:
-    """resting: [replicate, component, unit], its share between epochs."""
+    """The partner's half of the layer.
+
+    resting: its share E between epochs, [replicate, component, unit].
+    """
 
     def __init__(self, line: Line, key: Multiplier, resting: Array) -> None:
-        self._line, self._key, self._resting, self._share = line, key, resting, resting
+        self._line = line
+        self._key = key
+        self._resting = resting
+        self._share = resting
 
     def forward(self, components: Array) -> Part[None]:
-        """components: [replicate, slot, component]"""
-        letter = yield from self._line.hear()
-        self._line.say(self._key.multiply(components, letter, components @ self._share))
+        """Give the holder H W, under encryption. components: H, [replicate, slot, component]."""
+        holder_share = yield from self._line.hear()
+        self._line.say(self._key.multiply(components, holder_share, components @ self._share))
 
     def backward(
         self, components: Array, decay: Array, *, last: bool, feedback: bool
     ) -> Part[Array | None]:
-        """Returns, if asked, the step for the components. last: of its epoch."""
-        letter, old = (yield from self._line.hear()), self._share
-        self._share = self._resting if last else uniform(old.shape, SHARE)
-        turned, change = components.transpose(0, 2, 1), (self._share - old * decay) * _GAIN
-        reply = prefixed("step", self._key.multiply(turned, under("step", letter), change))
+        """Draw a new share, and give the holder the step for its own, which makes up for that.
+
+        last: whether the step ends an epoch.
+        With `feedback`, returns the step for the components: [replicate, slot, component].
+        """
+        letter = yield from self._line.hear()
+        old_share = self._share
+        self._share = self._resting if last else uniform(old_share.shape, SHARE)
+        share_change = (self._share - old_share * decay) * _GAIN
+        holder_change = self._key.multiply(components.mT, under("step", letter), share_change)
+        reply = prefixed("step", holder_change)
         if not feedback:
             self._line.say(reply)
             return None
-        mask = uniform(turned.shape, SHARE * _GAIN)
-        self._line.say(
-            reply | prefixed("turned", self._key.multiply(old, under("turned", letter), mask))
-        )
-        masked = (yield from self._line.hear())["gradient"]
-        return np.asarray((masked - mask).transpose(0, 2, 1) / _GAIN)
+        mask = uniform(components.mT.shape, SHARE * _GAIN)
+        partner_part = self._key.multiply(old_share, under("turned", letter), mask)
+        self._line.say(reply | prefixed("turned", partner_part))
+        answer = yield from self._line.hear()
+        transposed_step: Array = answer["gradient"] - mask
+        return np.asarray(transposed_step.mT / _GAIN)

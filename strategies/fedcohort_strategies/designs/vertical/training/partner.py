@@ -22,17 +22,20 @@ from fedcohort_strategies.designs.vertical.training.schedule import Schedule, ru
 if TYPE_CHECKING:
     from fedcohort_strategies.designs.vertical.training.encoder import Encoder
 
-_FIRST_WEIGHTS = 0.03
+# The standard deviation of the interactive layer's weights before training.
+_INITIAL_SPREAD = 0.03
 
 
 @dataclass(frozen=True)
 class Partner:
+    """The partner's data, as features of the keys that it has in common with the holder."""
+
     party: Party
     common: Alignment
-    _frozen: Arrays = field(default_factory=dict)
+    _frozen_features: Arrays = field(default_factory=dict)
 
     def encoder(self, source: str | Arrays) -> Encoder | None:
-        """source: its name in the study, or its weights."""
+        """Build the encoder from its name in the study or its weights; None without scans."""
         if not self.party.study.scans:
             return None
         # Imported here because timm takes seconds, and a second table has no use for it.
@@ -42,118 +45,161 @@ class Partner:
         return Encoder.named(source, seed) if isinstance(source, str) else Encoder(source)
 
     def features(self, encoder: Encoder | None, keys: Array) -> Array:
-        """[key, feature]: the scan's and then the table's, as a mean over each key's rows."""
+        """The scan's features and then the table's, averaged over each key's rows.
+
+        Returns [key, feature], in which NaN is missing.
+        """
         (rows,), (slots,) = self.common.rows_of(keys[None])
-        own, values = self.party.rows, self.party.terms[rows]
+        values = self.party.terms[rows]
         if encoder:
-            scanned = own.scanned[rows] & (rows >= 0)
-            found = encoder.features(own.images[rows[scanned]])
-            values = np.pad(values, ((0, 0), (found.shape[1], 0)), constant_values=np.nan)
-            values[scanned, : found.shape[1]] = found
+            has_scan = self.party.rows.scanned[rows] & (rows >= 0)
+            encoded = encoder.features(self.party.rows.images[rows[has_scan]])
+            scan_features = encoded.shape[1]
+            values = np.pad(values, ((0, 0), (scan_features, 0)), constant_values=np.nan)
+            values[has_scan, :scan_features] = encoded
         return components.by_key(values, slots, len(keys))
 
     def frozen(self, name: str) -> Array:
         """The features of every common key under the encoder of that name, computed once."""
-        memory, slot = self.party.memory, f"features {name}"
-        if name not in self._frozen:
-            keys = np.frombuffer(hashlib.sha256(repr(self.common.keys).encode()).digest(), np.uint8)
-            with suppress(KeyError):
-                if np.array_equal((kept := memory[slot])["keys"], keys):
-                    return self._frozen.setdefault(name, kept["values"])
-            values = self.features(self.encoder(name), np.arange(len(self.common.keys)))
-            memory[slot], self._frozen[name] = {"values": values, "keys": keys}, values
-        return self._frozen[name]
+        if name not in self._frozen_features:
+            self._frozen_features[name] = self._recall_or_compute(name)
+        return self._frozen_features[name]
+
+    def _recall_or_compute(self, name: str) -> Array:
+        """Keep the features in the party's memory, so that a restart need not encode the scans."""
+        digest = hashlib.sha256(repr(self.common.keys).encode()).digest()
+        keys_digest = np.frombuffer(digest, np.uint8)
+        with suppress(KeyError):
+            remembered = self.party.memory[f"features {name}"]
+            if np.array_equal(remembered["keys"], keys_digest):
+                return remembered["values"]
+        values = self.features(self.encoder(name), np.arange(len(self.common.keys)))
+        self.party.memory[f"features {name}"] = {"values": values, "keys": keys_digest}
+        return values
 
 
 class Training:
-    """With a frozen encoder nothing here changes, and nothing depends on a label."""
+    """The partner's steps in training one chunk, each of which answers one of the holder's.
+
+    With a frozen encoder nothing here changes, and nothing depends on a label.
+    """
 
     def __init__(self, partner: Partner, plan: Schedule, line: Line, key: Multiplier) -> None:
-        self._partner, self._plan, self._line, self._key = partner, plan, line, key
+        self._partner = partner
+        self._plan = plan
+        self._line = line
+        self._key = key
         self._model = plan.model
+        # Set only if it is being trained.
         self._encoder: Encoder | None = None
 
     def run(self, bookmark: Bookmark) -> Part[Arrays | None]:
-        """The weights to go with the holder's best; None if done before."""
-        if not (pending := bookmark.pending(self._plan.epochs + 1)):
+        """Train from the bookmark on, with a chapter for each epoch and one for the test rows.
+
+        Returns the weights to go with the holder's best, or None if all was done before.
+        """
+        pending = bookmark.pending(self._plan.epochs + 1)
+        if not pending:
             return None
-        weights, first = self._initial()
-        layer, learns = (
-            PartnerLayer(self._line, self._key, weights["share"]),
-            self._model.train_encoder,
-        )
-        if not pending.start:
-            self._line.say({"share": first - weights["share"]})
-        state = bookmark.state() if pending.start else {}
-        best = under("best", state)
-        if learns:
+        weights, layer_weights = self._initial()
+        layer = PartnerLayer(self._line, self._key, weights["share"])
+        if pending.start:
+            state = bookmark.state()
+        else:
+            state = {}
+            holder_share = layer_weights - weights["share"]
+            self._line.say({"share": holder_share})
+        best_encoder = under("best", state)
+        if self._model.train_encoder:
             self._encoder = self._partner.encoder(under("now", state) or self._model.encoder)
+
         for epoch in pending[:-1]:
             yield from self._epoch(layer, weights, epoch)
             yield from self._forward(layer, weights, HOLDOUT)
             if self._encoder:
-                now = self._encoder.state()
-                best = now if (yield from self._line.hear())["better"][0] else best
-                state = prefixed("now", now) | prefixed("best", best)
+                current_encoder = self._encoder.state()
+                verdict = yield from self._line.hear()
+                if verdict["better"][0]:
+                    best_encoder = current_encoder
+                state = prefixed("now", current_encoder) | prefixed("best", best_encoder)
             bookmark.close_chapter(state)
-        if learns:
-            self._encoder = self._partner.encoder(best)
+
+        if self._model.train_encoder:
+            self._encoder = self._partner.encoder(best_encoder)
         yield from self._forward(layer, weights, TEST)
         bookmark.close_chapter({})
-        if not learns and (frozen := self._partner.encoder(self._model.encoder)):
-            best = frozen.state()
-        return prefixed("weights", weights) | prefixed("encoder", best)
+        if not self._model.train_encoder and (frozen := self._partner.encoder(self._model.encoder)):
+            best_encoder = frozen.state()
+        return prefixed("weights", weights) | prefixed("encoder", best_encoder)
 
     def _initial(self) -> tuple[Arrays, Array]:
-        """Its own weights, and the layer's first, which are split into shares.
+        """The partner's weights, and the layer's whole first weights, of which it has a share.
 
         All replicates have the saved model's components. Were each to fit its own, the holder
         could put them together into many more.
         """
-        party, model, members = self._partner.party, self._model, self._plan.members
-        features, seed = self._partner.frozen(model.encoder), party.study.validation.seed
-        scan, draw = features.shape[1] - party.terms.shape[1], generator(party.secret, seed, "turn")
-        mean, projection = components.fit(features[self._plan.fitted], scan, model.components, draw)
-        shape = len(members), projection.shape[1], model.width
+        party = self._partner.party
+        model = self._model
+        members = self._plan.members
+        seed = party.study.validation.seed
+
+        features = self._partner.frozen(model.encoder)
+        mean, projection = components.fit(
+            features[self._plan.fitted],
+            scan_features=features.shape[1] - party.terms.shape[1],
+            most=model.components,
+            draw=generator(party.secret, seed, "turn"),
+        )
+
+        layer_shape = projection.shape[1], model.width
+        share_shape = len(members), *layer_shape
         randomness = Randomness(party.secret, "share", party.study.digest, model, members)
-        share = (2 * randomness.uniform(math.prod(shape)).reshape(shape) - 1) * SHARE
+        fractions = randomness.uniform(math.prod(share_shape)).reshape(share_shape)
+        share = (2 * fractions - 1) * SHARE
+
         draws = (generator(party.secret, seed, "partner", replicate) for replicate in members)
-        first = np.stack([draw.normal(0, _FIRST_WEIGHTS, shape[1:]) for draw in draws])
-        return {"mean": mean[None], "projection": projection[None], "share": share}, first
+        layer_weights = np.stack([draw.normal(0, _INITIAL_SPREAD, layer_shape) for draw in draws])
+        return {"mean": mean[None], "projection": projection[None], "share": share}, layer_weights
 
     def _epoch(self, layer: PartnerLayer, weights: Arrays, epoch: int) -> Part[None]:
-        batches, encoder = self._plan.batches(epoch), self._encoder
+        batches = self._plan.batches(epoch)
+        encoder = self._encoder
         for keys in batches:
-            found, last = self._components(weights, keys), keys is batches[-1]
-            yield from layer.forward(found)
+            batch_components = self._components(weights, keys)
+            yield from layer.forward(batch_components)
             step = yield from layer.backward(
-                found, self._plan.decay, last=last, feedback=bool(encoder)
+                batch_components, self._plan.decay, last=keys is batches[-1], feedback=bool(encoder)
             )
             if encoder and step is not None:
-                step = step * (np.abs(found) < components.LIMIT) / self._model.learning_rate
-                self._backward(encoder, keys, step[0] @ weights["projection"][0].T)
+                is_unclipped = np.abs(batch_components) < components.LIMIT
+                gradient = step * is_unclipped / self._model.learning_rate
+                # A chunk that trains its encoder has a single member.
+                self._backward(encoder, keys, gradient[0] @ weights["projection"][0].T)
                 # As if each patient's components took a step down that patient's own loss.
-                encoder.descend(
-                    self._model.encoder_learning_rate * keys.size * np.square(step).sum()
-                )
+                rate = self._model.encoder_learning_rate * keys.size
+                encoder.descend(fall=rate * np.square(gradient).sum())
 
     def _backward(self, encoder: Encoder, keys: Array, gradient: Array) -> None:
-        """gradient: [slot, feature], which a key's scans share."""
+        """Carry a [slot, feature] gradient into the encoder, shared among each key's scans."""
         party = self._partner.party
         (rows,), (slots,) = self._partner.common.rows_of(keys)
-        scanned = party.rows.scanned[rows] & (rows >= 0)
-        rows, slots, scan = rows[scanned], slots[scanned], gradient.shape[1] - party.terms.shape[1]
-        shared = gradient[slots, :scan] / np.bincount(slots)[slots, None]
-        encoder.backward(party.rows.images[rows], shared)
+        has_scan = party.rows.scanned[rows] & (rows >= 0)
+        rows = rows[has_scan]
+        slots = slots[has_scan]
+        scan_features = gradient.shape[1] - party.terms.shape[1]
+        scans_in_slot = np.bincount(slots)[slots, None]
+        encoder.backward(party.rows.images[rows], gradient[slots, :scan_features] / scans_in_slot)
 
     def _forward(self, layer: PartnerLayer, weights: Arrays, role: int) -> Part[None]:
+        """Feed the layer all keys of a role, for the holder to score."""
         for keys in runs(self._plan.keys(role), self._model.width):
             yield from layer.forward(self._components(weights, keys))
 
     def _components(self, weights: Arrays, keys: Array) -> Array:
+        """The layer's inputs, [member, slot, component], which are zero in an empty slot."""
         if self._encoder:
             features = self._partner.features(self._encoder, keys[0])[None]
         else:
             features = self._partner.frozen(self._model.encoder)[keys]
-        found = components.project(features, weights["mean"], weights["projection"])
-        return np.asarray(found * (keys >= 0)[..., None])
+        projected = components.project(features, weights["mean"], weights["projection"])
+        return np.asarray(projected * (keys >= 0)[..., None])
