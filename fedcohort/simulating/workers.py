@@ -23,8 +23,12 @@ from fedcohort_core.errors import FedcohortError
 
 
 class Worker[T]:
+    """The caller's handle on a process that runs one job."""
+
     def __init__(self, name: str, connection: Connection) -> None:
-        self._name, self._connection = name, connection
+        self._name = name
+        self._connection = connection
+        # Once it is known: whether the job succeeded, and its result or its error.
         self._outcome: tuple[bool, Any] | None = None
 
     def check(self) -> None:
@@ -33,6 +37,7 @@ class Worker[T]:
             self.result()
 
     def result(self) -> T:
+        """Wait for the job's result. Raises FedcohortError if it failed or its process died."""
         try:
             self._outcome = self._outcome or self._connection.recv()
         except EOFError, OSError:
@@ -45,23 +50,32 @@ class Worker[T]:
         return value  # type: ignore[no-any-return]
 
     def close(self) -> None:
+        """Hang up on the process, which then exits."""
         self._connection.close()
 
 
 class Launcher:
-    """For a `with` block, which no worker outlives. It starts importing at once."""
+    """The caller's handle on the launcher, which starts importing `modules` at once.
+
+    It is for a `with` block, which no worker outlives.
+    """
 
     def __init__(self, modules: Iterable[str]) -> None:
         if not hasattr(os, "fork"):
             raise FedcohortError("This system cannot fork site processes. Use --in-process.")
-        self._control, theirs = socket.socketpair()
-        single = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
-        with theirs:
+        self._control, launcher_end = socket.socketpair()
+        environment = os.environ | {
+            "OMP_NUM_THREADS": "1",
+            "OPENBLAS_NUM_THREADS": "1",
+            "MKL_NUM_THREADS": "1",
+            "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
+        }
+        with launcher_end:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__, str(theirs.fileno()), *modules],
-                pass_fds=[theirs.fileno()],
+                [sys.executable, "-P", "-m", __name__, str(launcher_end.fileno()), *modules],
+                pass_fds=[launcher_end.fileno()],
                 stdin=subprocess.DEVNULL,
-                env=os.environ | single | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+                env=environment,
                 # Its own group: Ctrl-C reaches only the caller, which then ends the group.
                 process_group=0,
             )
@@ -79,14 +93,14 @@ class Launcher:
         self._process.wait()
 
     def start[T](self, name: str, job: Callable[[], T]) -> Worker[T]:
-        """job: must pickle."""
-        ours, theirs = socket.socketpair()
-        connection = Connection(ours.detach())
+        """Run a job, which must pickle, in a new worker. name: what errors call it."""
+        caller_end, worker_end = socket.socketpair()
+        connection = Connection(caller_end.detach())
         worker: Worker[T] = Worker(name, connection)
         self._workers.append(worker)
         try:
-            with theirs:
-                socket.send_fds(self._control, [b"."], [theirs.fileno()])
+            with worker_end:
+                socket.send_fds(self._control, [b"."], [worker_end.fileno()])
             connection.send(job)
         except OSError:
             raise FedcohortError(f"The process of {name} could not be started.") from None
@@ -94,6 +108,7 @@ class Launcher:
 
 
 def _launch(control: socket.socket, modules: list[str]) -> None:
+    """The launcher's life: import, fork a worker for each socket that it is sent, and reap them."""
     gc.disable()
     for module in modules:
         import_module(module)
@@ -101,7 +116,10 @@ def _launch(control: socket.socket, modules: list[str]) -> None:
     # From here on it outlives its workers, to reap them.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     with suppress(ConnectionError):
-        while descriptors := socket.recv_fds(control, 1, 1)[1]:
+        while True:
+            _, descriptors, _, _ = socket.recv_fds(control, bufsize=1, maxfds=1)
+            if not descriptors:
+                break
             if os.fork() == 0:
                 signal.signal(signal.SIGTERM, signal.SIG_DFL)
                 control.close()
@@ -115,6 +133,7 @@ def _launch(control: socket.socket, modules: list[str]) -> None:
 
 
 def _work(connection: Connection) -> None:
+    """A worker's life: receive one job, run it, send back its outcome, and exit."""
     try:
         job = connection.recv()
         threading.Thread(target=_exit_with_caller, args=[connection], daemon=True).start()
@@ -128,6 +147,7 @@ def _work(connection: Connection) -> None:
 
 
 def _exit_with_caller(connection: Connection) -> None:
+    """Exit when the caller hangs up, which is all that can follow the job on the connection."""
     connection.poll(None)
     os._exit(0)
 

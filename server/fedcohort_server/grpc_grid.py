@@ -21,12 +21,17 @@ from fedcohort_core.protocol.kit import Kit, name_of
 from fedcohort_core.protocol.secure_sum import MAX_SITES
 from fedcohort_server.queue_grid import QueueGrid, log
 
+# The error code of a reply that is no message: above Flower's codes, and below the refusals.
 UNREADABLE = 99
 
 
 @dataclass
 class _Link:
-    """client: tells a site's restart from a second client. pending: by message id."""
+    """One site's open stream.
+
+    client: tells a site's restart from a second client.
+    outbox: the messages to send; None ends the stream. pending: those unanswered, by message id.
+    """
 
     node: int
     site: str
@@ -50,7 +55,7 @@ class GrpcGrid(QueueGrid):
         super().__init__()
         self._admits = admits
         self._links: dict[int, _Link] = {}
-        self._nodes = itertools.count(2)
+        self._node_ids = itertools.count(2)
         self._lock = threading.RLock()
         options = [
             *wire.KEEPALIVE,
@@ -88,6 +93,7 @@ class GrpcGrid(QueueGrid):
         self._server.stop(grace=0.5).wait()
 
     def names(self) -> Mapping[int, str]:
+        """The nodes that are connected now, and the site that each one's certificate names."""
         with self._lock:
             return {node: link.site for node, link in self._links.items()}
 
@@ -100,6 +106,7 @@ class GrpcGrid(QueueGrid):
                 self._fail(message)
 
     def _serve(self, replies: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[bytes]:
+        """Run one site's stream: send each message of its outbox, and wait for the reply."""
         link = self._admit(context)
         try:
             if not context.add_callback(lambda: self._drop(link)):
@@ -108,7 +115,8 @@ class GrpcGrid(QueueGrid):
                 if not self._admits(link.certificate):
                     self._turn_away(context, link.site)
                 yield flower_internals.serialise(message)
-                if (data := next(replies, None)) is None:
+                data = next(replies, None)
+                if data is None:
                     return
                 reply = _reply_to(message, data)
                 with self._lock:
@@ -116,29 +124,33 @@ class GrpcGrid(QueueGrid):
                         self._inbox.put(reply)
                 if wire.is_last(message, reply):
                     return
+                # Both may be large, and the wait for the next message long.
                 del data, reply
         finally:
             self._drop(link)
 
     def _admit(self, context: grpc.ServicerContext) -> _Link:
+        """Give a site that has dialled in a new link, in place of any that the same client had."""
         (pem,) = cast(list[bytes], context.auth_context()["x509_pem_cert"])
         certificate = x509.load_pem_x509_certificate(pem)
         site = name_of(certificate)
-        client = str(dict(context.invocation_metadata()).get(wire.CLIENT_KEY, ""))
+        metadata = dict(context.invocation_metadata())
+        client = str(metadata.get(wire.CLIENT_KEY, ""))
         if not self._admits(certificate):
             self._turn_away(context, site)
         with self._lock:
-            for other in [link for link in self._links.values() if link.site == site]:
-                if other.client != client:
+            earlier_links = [link for link in self._links.values() if link.site == site]
+            for earlier in earlier_links:
+                if earlier.client != client:
                     log.warning("Refused a second client under the name %s.", site)
                     context.abort(
                         grpc.StatusCode.ALREADY_EXISTS,
                         f"another client is already connected as {site}. If that one has just "
                         "stopped, try again in half a minute.",
                     )
-                self._drop(other)
-                other.cancel()
-            link = _Link(next(self._nodes), site, client, certificate, context.cancel)
+                self._drop(earlier)
+                earlier.cancel()
+            link = _Link(next(self._node_ids), site, client, certificate, context.cancel)
             self._links[link.node] = link
         return link
 
@@ -150,10 +162,12 @@ class GrpcGrid(QueueGrid):
         )
 
     def _drop(self, link: _Link) -> None:
+        """End a link's stream, and answer each of its pending messages with an error."""
         with self._lock:
             self._links.pop(link.node, None)
             while link.pending:
-                self._fail(link.pending.popitem()[1])
+                _, message = link.pending.popitem()
+                self._fail(message)
             link.outbox.put(None)
 
     def _fail(self, message: Message) -> None:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from cryptography import x509
 from flwr.app import Message
@@ -21,6 +22,8 @@ from fedcohort_server.queue_grid import log
 _POLL_SECONDS = 0.01
 _RETRY_SECONDS = 2.0
 _FAREWELL_SECONDS = 30.0
+# Codes up to this are Flower's own, and mean that a message was not delivered or answered.
+_LAST_FLOWER_CODE = 10
 
 
 @dataclass(frozen=True)
@@ -37,11 +40,25 @@ class Federation:
     watch: Callable[[], None] = field(default=lambda: None)
 
 
+class _Arrival(NamedTuple):
+    """A site's verified greeting, and the node that it came from."""
+
+    node: int
+    greeting: Greeting
+
+
 class RollCall:
-    """nodes: each site's node, in the order of their names. keying: their mask keys, if agreed."""
+    """The coordinator's side of the handshake, and its record of which sites are there.
+
+    nodes: each site's node, in the order of their names.
+    keying: the name of their mask keys, or empty until they are agreed.
+    min_cell: the largest that any site asks for.
+    """
 
     def __init__(self, grid: Grid, federation: Federation, hello: Hello) -> None:
-        self._grid, self._federation, self._hello = grid, federation, hello
+        self._grid = grid
+        self._federation = federation
+        self._hello = hello
         self._retry_at: dict[int, float] = {}
         self._said: dict[object, str] = {}
         self.nodes: dict[int, str] = {}
@@ -49,11 +66,14 @@ class RollCall:
         self.min_cell = 0
 
     def agree_keys(self) -> None:
-        """Wait for every site, however long it takes: a sum without one would expose its part."""
+        """Have the sites agree mask keys and a shared key, unless they have already.
+
+        It waits for every site, however long it takes: a sum without one would expose its part.
+        """
         while not self.keying:
-            greetings = self._gather()
-            self.nodes = {node: site for site, (node, _) in sorted(greetings.items())}
-            roster = Roster(greetings=[greeting for _, greeting in greetings.values()])
+            arrivals = self._gather()
+            self.nodes = {arrivals[site].node: site for site in sorted(arrivals)}
+            roster = Roster(greetings=[arrival.greeting for arrival in arrivals.values()])
             replies = self._ask_all(roster)
             if replies and self._ask_all(self._shared_key(replies)):
                 self.keying = roster.keying
@@ -61,18 +81,22 @@ class RollCall:
 
     def ineligible(self) -> list[str]:
         """Wait for every site, and name those with too few cases."""
-        greetings = self._gather()
-        self.nodes = {node: site for site, (node, _) in greetings.items()}
-        leaving = sorted(site for site, (_, greeting) in greetings.items() if not greeting.eligible)
+        arrivals = self._gather()
+        self.nodes = {arrival.node: site for site, arrival in arrivals.items()}
+        leaving = [site for site in sorted(arrivals) if not arrivals[site].greeting.eligible]
         if leaving:
             log.warning("Left out, with too few cases: %s.", ", ".join(leaving))
         return leaving
 
     def answered(self, reply: Message, activity: str = "") -> bool:
-        """False if the site must be waited for. Raises if waiting would not help."""
+        """Whether a reply is an answer, and not an error for which the site must be waited for.
+
+        Raises if waiting would not help. activity: what the error's message begins with.
+        """
         if not reply.has_error():
             return True
-        node, code = reply.metadata.src_node_id, reply.error.code
+        node = reply.metadata.src_node_id
+        code = reply.error.code
         site = self._name(reply)
         if code in set(Refusal):
             refusal = Refusal(code)
@@ -81,7 +105,7 @@ class RollCall:
             if refusal is not Refusal.STALE_KEYS:
                 self._say(site, f"Site {site} {refusal.reason}.")
                 self._retry_at[node] = time.monotonic() + _RETRY_SECONDS
-        elif code <= 10:
+        elif code <= _LAST_FLOWER_CODE:
             self._say(site, f"Lost the link to {site}.")
             if code != NODE_UNAVAILABLE:
                 self._retry_at[node] = time.monotonic() + _RETRY_SECONDS
@@ -90,19 +114,23 @@ class RollCall:
         return False
 
     def progressed(self) -> None:
-        """An exchange went through, so an earlier trouble would be news again."""
+        """Note that an exchange went through, so that an earlier trouble would be news again."""
         self._said.clear()
 
     def farewell(self, awaited: Iterable[str], told: Callable[[str], None]) -> None:
-        """Tell the sites that the run is over. The results don't wait for one that has gone."""
-        awaited, deadline = set(awaited), time.monotonic() + _FAREWELL_SECONDS
-        while awaited and (left := deadline - time.monotonic()) > 0:
+        """Tell the sites that the run is over. The results don't wait for one that has gone.
+
+        told: called with each site's name as it signs off.
+        """
+        awaited = set(awaited)
+        deadline = time.monotonic() + _FAREWELL_SECONDS
+        while awaited and (seconds_left := deadline - time.monotonic()) > 0:
             names = self._names()
-            nodes = [
-                node for node in self._due() if names.get(node, next(iter(awaited))) in awaited
-            ]
+            # A node with no name yet may be one of those awaited.
+            nodes = [node for node in self._due() if node not in names or names[node] in awaited]
             messages = envelope.address(Finish(run=self._hello.run), nodes)
-            for reply in self._grid.send_and_receive(messages, timeout=left) if nodes else ():
+            replies = self._grid.send_and_receive(messages, timeout=seconds_left) if nodes else ()
+            for reply in replies:
                 with suppress(FedcohortError):
                     if self.answered(reply) and (site := self._signed_off(reply)) in awaited:
                         awaited.remove(site)
@@ -116,41 +144,53 @@ class RollCall:
     def _ask_all(self, question: Roster | SharedKey) -> dict[str, Message]:
         """Each site's reply by its name, or none if any site must be waited for."""
         replies = list(self._grid.send_and_receive(envelope.address(question, list(self.nodes))))
-        answers = {self.nodes[r.metadata.src_node_id]: r for r in replies if self.answered(r)}
+        answers = {
+            self.nodes[reply.metadata.src_node_id]: reply
+            for reply in replies
+            if self.answered(reply)
+        }
         return answers if len(answers) == len(self.nodes) else {}
 
     def _shared_key(self, replies: dict[str, Message]) -> SharedKey:
-        first = min(replies)
+        """The sealed keys with which the roster's first site answered it."""
+        first_site = min(replies)
         try:
-            return SharedKey.model_validate_json(envelope.body_of(replies[first]))
+            return SharedKey.model_validate_json(envelope.body_of(replies[first_site]))
         except ValueError, KeyError:
-            raise FedcohortError(f"Site {first} sent a reply that cannot be read.") from None
+            raise FedcohortError(f"Site {first_site} sent a reply that cannot be read.") from None
 
     def _signed_off(self, reply: Message) -> str:
+        """The name of the site, which is all that its reply to `Finish` holds."""
         return envelope.body_of(reply).decode(errors="replace")
 
-    def _gather(self) -> dict[str, tuple[int, Greeting]]:
-        greetings: dict[str, tuple[int, Greeting]] = {}
+    def _gather(self) -> dict[str, _Arrival]:
+        """Say `Hello` to each node that appears, until every site has greeted and is there."""
+        arrivals: dict[str, _Arrival] = {}
         while True:
             present = set(self._grid.get_node_ids())
-            greetings = {site: found for site, found in greetings.items() if found[0] in present}
-            greeted = {node for node, _ in greetings.values()}
-            if nodes := [node for node in self._due() if node not in greeted]:
-                for reply in list(
-                    self._grid.send_and_receive(envelope.address(self._hello, nodes))
-                ):
+            arrivals = {
+                site: arrival for site, arrival in arrivals.items() if arrival.node in present
+            }
+            greeted = {arrival.node for arrival in arrivals.values()}
+            newcomers = [node for node in self._due() if node not in greeted]
+            if newcomers:
+                messages = envelope.address(self._hello, newcomers)
+                replies = list(self._grid.send_and_receive(messages))
+                for reply in replies:
                     if self.answered(reply):
-                        self._hear(reply, greetings)
-            awaited = [site for site in self._federation.sites if site not in greetings]
+                        self._hear(reply, arrivals)
+            awaited = [site for site in self._federation.sites if site not in arrivals]
             if not awaited:
-                self._say("roll", f"All {len(greetings)} sites have joined.", logging.INFO)
-                return greetings
-            joined = f"Joined: {', '.join(sorted(greetings))}. " if greetings else ""
+                self._say("roll", f"All {len(arrivals)} sites have joined.", logging.INFO)
+                return arrivals
+            joined = f"Joined: {', '.join(sorted(arrivals))}. " if arrivals else ""
             self._say("roll", f"{joined}Waiting for {', '.join(awaited)}.", logging.INFO)
             self._pause()
 
-    def _hear(self, reply: Message, greetings: dict[str, tuple[int, Greeting]]) -> None:
-        node, federation = reply.metadata.src_node_id, self._federation
+    def _hear(self, reply: Message, arrivals: dict[str, _Arrival]) -> None:
+        """Add a greeting to `arrivals` if it is good, and otherwise never ask that node again."""
+        node = reply.metadata.src_node_id
+        federation = self._federation
         try:
             greeting = Greeting.model_validate_json(envelope.body_of(reply))
             certificate = greeting.verify(federation.authority, self._hello)
@@ -160,32 +200,36 @@ class RollCall:
                 return
             if site not in federation.sites or not federation.admits(certificate):
                 raise ValueError(f"the certificate of {site} is revoked, or not of this run")
-            if site in greetings:
+            if site in arrivals:
                 raise ValueError(f"it is a second client under the name {site}")
-            greetings[site] = node, greeting
+            arrivals[site] = _Arrival(node, greeting)
         except (ValueError, KeyError) as error:
             self._say(node, f"Refused the greeting of {self._name(reply)}: {error}.")
             self._retry_at[node] = float("inf")
 
     def _due(self) -> list[int]:
+        """The nodes that are there and may be asked now."""
         now = time.monotonic()
         return [node for node in self._grid.get_node_ids() if self._retry_at.get(node, 0) <= now]
 
     def _names(self) -> dict[int, str]:
-        return self.nodes | {n.node_id: n.name for n in self._grid.get_nodes() if n.name}
+        certified = {node.node_id: node.name for node in self._grid.get_nodes() if node.name}
+        return self.nodes | certified
 
     def _name(self, reply: Message) -> str:
-        """From a greeting or a TLS certificate if possible; else as the site itself gives it."""
+        """The sender's name, from a greeting or a TLS certificate if possible, or as it claims."""
         node = reply.metadata.src_node_id
-        known = self._names()
+        if known := self._names().get(node):
+            return known
         claimed = reply.error.reason if reply.has_error() else None
-        return known.get(node) or (claimed if claimed in self._federation.sites else f"node {node}")
+        return claimed if claimed in self._federation.sites else f"node {node}"
 
     def _pause(self) -> None:
         self._federation.watch()
         time.sleep(_POLL_SECONDS)
 
     def _say(self, topic: object, news: str, level: int = logging.WARNING) -> None:
+        """Log the news, unless it is what was last said on that topic."""
         if self._said.get(topic) != news:
             self._said[topic] = news
             log.log(level, "%s", news)
