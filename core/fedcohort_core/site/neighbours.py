@@ -138,7 +138,7 @@ def _nearest(distance: Array, donors: Array, count: int) -> Array:
     order = np.take_along_axis(distance, unordered, axis=1).argsort(axis=1)
     nearest = np.take_along_axis(unordered, order, axis=1)
     is_reachable = np.isfinite(np.take_along_axis(distance, nearest, axis=1))
-    return np.where(is_reachable, donors[nearest], -1)
+    return np.asarray(np.where(is_reachable, donors[nearest], -1))
 
 
 def _coordinates(study: Study, values: Array) -> tuple[Array, Array]:

@@ -104,7 +104,8 @@ class Encoding:
         self.is_built = self._flag_built_terms()
         self.is_number = np.array([term.bound is not None for term in self.made_of])
         bounds = [0.5 if term.bound is None else term.bound for term in self.made_of]
-        _, exponents = np.frexp(bounds)
+        exponents: Array
+        _, exponents = np.frexp(np.array(bounds))
         self.unit: Array = np.ldexp(1.0, exponents)
 
     @property

@@ -61,7 +61,8 @@ def _solve_with_signs(
     length_to_zero = np.divide(-point, change, out=np.ones(point.shape), where=crosses_zero)
     length = length_to_zero.min(axis=1, keepdims=True)
     stops_at_zero = crosses_zero & (length_to_zero == length)
-    return np.where(stops_at_zero, 0, point + length * change)
+    moved: Array = point + length * change
+    return np.where(stops_at_zero, 0, moved)
 
 
 def _sweep(curvature: Array, slope: Array, point: Array, penalty: Array) -> Array:
