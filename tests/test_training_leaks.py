@@ -21,7 +21,7 @@ from fedcohort_server import conduct
 from fedcohort_strategies.dense.kernel import Stack
 from fedcohort_strategies.prepare import rare_terms
 from fedcohort_strategies.regression import gram
-from fedcohort_strategies.regression.logistic import from_upper
+from fedcohort_strategies.regression.derivatives import from_upper
 from recording import Recording
 from synthetic import hospitals, number, study
 

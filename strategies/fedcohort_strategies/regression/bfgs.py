@@ -17,7 +17,7 @@ import numpy as np
 from fedcohort_core.arrays import Array, Arrays, unknown
 from fedcohort_core.study.outcome import Loss
 from fedcohort_strategies.regression import lasso
-from fedcohort_strategies.regression.logistic import floored
+from fedcohort_strategies.regression.derivatives import floored
 
 # Below this the fixed point of secure sums, 2^-32 a site, starts to show.
 _GRADIENT_TOLERANCE = 1e-8

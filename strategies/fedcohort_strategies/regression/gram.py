@@ -15,7 +15,7 @@ from fedcohort_core.protocol.history import History
 from fedcohort_core.site.site import Site
 from fedcohort_core.site.splits import TEST
 from fedcohort_strategies.prepare import rare_terms
-from fedcohort_strategies.regression import logistic
+from fedcohort_strategies.regression import derivatives
 
 
 class KnownGram(NamedTuple):
@@ -32,15 +32,15 @@ def known(history: History, model: str) -> Array:
 
 def site_part(site: Site) -> Array:
     """The upper triangle, on replicate 0's training rows."""
-    matrix = logistic.hessian(site, np.zeros(len(site.study.encoding.terms) + 1))
+    matrix = derivatives.hessian(site, np.zeros(len(site.study.encoding.terms) + 1))
     if site.study.sites:
         matrix[:-1, :-1] *= _is_sound(site)
-    return logistic.to_upper(matrix)
+    return derivatives.to_upper(matrix)
 
 
 def from_total(upper: Array, rows: float) -> Array:
     """For an average row. Where the zeros leave negative curvature, its sign is turned."""
-    values, vectors = np.linalg.eigh(logistic.from_upper(upper) / rows)
+    values, vectors = np.linalg.eigh(derivatives.from_upper(upper) / rows)
     return np.asarray((vectors * np.abs(values)) @ vectors.T)
 
 

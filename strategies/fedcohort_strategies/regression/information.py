@@ -14,7 +14,7 @@ from fedcohort_core.protocol.request import Request
 from fedcohort_core.protocol.secure_sum import ONE
 from fedcohort_core.site.randomness import Randomness
 from fedcohort_core.site.site import Site
-from fedcohort_strategies.regression.logistic import from_upper, to_upper
+from fedcohort_strategies.regression.derivatives import from_upper, to_upper
 from fedcohort_strategies.regression.requests import Diagonal
 
 # The largest entry of G as it is sent, and of a pad. Both fit a secure sum of a thousand sites.

@@ -20,7 +20,7 @@ from fedcohort_strategies.dense import balance
 from fedcohort_strategies.dense.network import linear_network
 from fedcohort_strategies.dense.settings import training_of
 from fedcohort_strategies.dense.steps import TrainingSet
-from fedcohort_strategies.regression import gram, logistic
+from fedcohort_strategies.regression import derivatives, gram
 from fedcohort_strategies.regression.bfgs import Search
 from fedcohort_strategies.regression.requests import Gradient, Gram
 
@@ -66,7 +66,7 @@ class L1Path(Method[Path]):
         replicates = self.stage.replicates
         scaling = history.scaling_of(model)
         usable = (scaling.factor[replicates] > 0) & scaling.divisible[replicates]
-        free = logistic.parameters_of(self.study, usable).repeat(FOLDS, axis=0)
+        free = derivatives.parameters_of(self.study, usable).repeat(FOLDS, axis=0)
         return Path(
             free=free,
             slope=linear_network(self.study).slopes,
@@ -116,7 +116,7 @@ class L1Path(Method[Path]):
         members = [
             TrainingSet(r, fold) for r in self.stage.replicates for fold in range(1, FOLDS + 1)
         ]
-        return logistic.derivatives(site, counts, members, request.weights)
+        return derivatives.loss_and_gradient(site, counts, members, request.weights)
 
     def conclude(self, state: Path, history: History) -> None:
         best: Array = state.losses.argmin(axis=1)

@@ -26,7 +26,7 @@ from fedcohort_core.study.study import Study
 from fedcohort_strategies.dense import balance
 from fedcohort_strategies.dense.steps import TrainingSet
 from fedcohort_strategies.dense.trainer import Trainer
-from fedcohort_strategies.regression import coefficients, gram, inference, information, logistic
+from fedcohort_strategies.regression import coefficients, derivatives, gram, inference, information
 from fedcohort_strategies.regression.bfgs import Search
 from fedcohort_strategies.regression.coefficients import Uncertainty
 from fedcohort_strategies.regression.l1_path import ChosenL1, L1Path
@@ -121,7 +121,7 @@ class Newton(Trainer[Fit]):
     def start(self, history: History) -> Fit:
         model = self.stage.model
         scaling = history.scaling_of(model)
-        free = logistic.parameters_of(self.study, scaling.factor[self.stage.replicates] > 0)
+        free = derivatives.parameters_of(self.study, scaling.factor[self.stage.replicates] > 0)
         if self._l1 == "auto":
             l1 = history.get(ChosenL1, model).strengths
         else:
@@ -185,7 +185,7 @@ class Newton(Trainer[Fit]):
         if state.task == PATIENT_GRADIENTS:
             patients = float(answer["patients"])
             middle = (
-                logistic.from_upper(answer["products"]) * state.rows * patients / (patients - 1)
+                derivatives.from_upper(answer["products"]) * state.rows * patients / (patients - 1)
             )
             return replace(onward, covariance=state.covariance @ middle @ state.covariance)
         if state.task == VARIANCES:
@@ -195,7 +195,7 @@ class Newton(Trainer[Fit]):
         if state.task == SECOND_HESSIAN:
             if state.is_penalised:
                 return replace(onward, pads=answer["pad"], is_collinear=True)
-            _, projection = inference.inverted(logistic.from_upper(answer["information"]), None)
+            _, projection = inference.inverted(derivatives.from_upper(answer["information"]), None)
             if projection.size:
                 onward = replace(onward, projection=projection, is_collinear=True)
             return replace(onward, pads=answer["pad"])
@@ -217,12 +217,12 @@ class Newton(Trainer[Fit]):
         assert isinstance(request, Gradient)
         members = [TrainingSet(replicate) for replicate in self.stage.replicates]
         counts = balance.row_counts(site, self.stage.model, self.model)
-        return logistic.derivatives(site, counts, members, request.weights)
+        return derivatives.loss_and_gradient(site, counts, members, request.weights)
 
     def _matrix(self, request: Hessian | PatientGradients, site: Site) -> Arrays:
         """The penalty is in both, so that independent rows would give either the same errors."""
         estimated, is_hessian = request.estimated, isinstance(request, Hessian)
-        summed = logistic.hessian if is_hessian else logistic.patient_gradient_products
+        summed = derivatives.hessian if is_hessian else derivatives.patient_gradient_products
         matrix = summed(site, request.weights) * np.outer(estimated, estimated)
         if site.place == 0:
             matrix += np.diag(self._l2 * self.network.slopes)
@@ -290,7 +290,7 @@ class Newton(Trainer[Fit]):
 
 
 def _with_hessian(state: Fit, answer: Arrays) -> Fit:
-    hessian = logistic.from_upper(answer["information"])
+    hessian = derivatives.from_upper(answer["information"])
     covariance, projection = inference.inverted(hessian, state.l2 if state.is_penalised else None)
     is_clustered = bool(answer["has_repeated_rows"] > 0)
     return replace(

@@ -16,7 +16,7 @@ from fedcohort_core.study.study import Study
 from fedcohort_strategies.dense.network import linear_network
 from fedcohort_strategies.dense.settings import training_of
 from fedcohort_strategies.dense.steps import TrainingSet
-from fedcohort_strategies.regression import gram, logistic, newton
+from fedcohort_strategies.regression import derivatives, gram, newton
 from fedcohort_strategies.regression.bfgs import Search
 from fedcohort_strategies.regression.requests import Gradient, Gram
 from fedcohort_strategies.selection import bee_colony, particle_swarm
@@ -57,7 +57,7 @@ class Screening(Method[FullFit]):
     def start(self, history: History) -> FullFit:
         scaling = history.scaling
         earlier = history.find(Screened, self.stage.model)
-        free = logistic.parameters_of(self.study, scaling.factor[self.stage.replicates] > 0)
+        free = derivatives.parameters_of(self.study, scaling.factor[self.stage.replicates] > 0)
         return FullFit(
             free=free,
             slope=linear_network(self.study).slopes,
@@ -85,7 +85,7 @@ class Screening(Method[FullFit]):
             return {"gram": gram.site_part(site)}
         assert isinstance(request, Gradient)
         members = [TrainingSet(replicate) for replicate in self.stage.replicates]
-        return logistic.derivatives(site, site.roles != TEST, members, request.weights)
+        return derivatives.loss_and_gradient(site, site.roles != TEST, members, request.weights)
 
     def conclude(self, state: FullFit, history: History) -> None:
         study = self.study

@@ -14,7 +14,7 @@ import numpy as np
 from fedcohort_core.arrays import Array
 from fedcohort_core.study.study import Study
 from fedcohort_strategies.outcomes.classes.loss import normaliser
-from fedcohort_strategies.regression.logistic import parameters_of
+from fedcohort_strategies.regression.derivatives import parameters_of
 
 _RIDGE = 16.0
 _STACK_VALUES = 2**22

@@ -14,7 +14,7 @@ from fedcohort_strategies.dense.network import linear_network
 from fedcohort_strategies.dense.steps import TrainingSet
 
 
-def derivatives(
+def loss_and_gradient(
     site: Site, counts: Array, members: Sequence[TrainingSet], weights: Array
 ) -> Arrays:
     """Sums over each member's rows, and any fold that it leaves out.
