@@ -89,7 +89,7 @@ def simulate(
         points = None
         if epsilons:
             rerun = partial(federation.run, study_text=text, sites=sites, progress=progress)
-            points = tradeoff.measure(tradeoff.variants(parsed, epsilons), sites, rerun)
+            points = tradeoff.measure(parsed.at_epsilons(epsilons), sites, rerun)
         findings = federation.run(
             parsed, text, sites, folder, launcher, progress, points, saved=saved
         )

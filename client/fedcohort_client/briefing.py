@@ -50,15 +50,7 @@ def describe_party(study: VerticalStudy, party: str, rows: Rows, policy: Policy)
     yield f'\nAll that the study "{study.name}" can send out of this site.'
     yield f"\nSealed for {other}, which learns:"
     yield "  about how many patients this site has, and which of them it has too"
-    if not holds:
-        yield "  for those, the principal components of this site's columns, up to a rotation"
-    elif study.shows_labels:
-        yield "  gradients, from which it can work out their outcomes"
-    elif study.privacy and study.trains_encoder:
-        yield f"  their outcomes after randomised response at epsilon {study.privacy.epsilon:g}"
-        yield "  gradients, which also tell something of this site's features"
-    else:
-        yield "  how they are split, at random; nothing that depends on an outcome or a feature"
+    yield from (f"  {disclosure}" for disclosure in study.disclosures(party))
     yield f"\nIn the clear, and withheld if it rests on fewer than {policy.min_cell} patients:"
     yield from (f"  {kind.sends}" for kind in (Overlap, JointResults)[: 1 + holds])
 

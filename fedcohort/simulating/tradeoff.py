@@ -4,13 +4,12 @@ Each epsilon is a whole private run in this process. Its models are then scored 
 exactly, which only a simulation can do.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from fedcohort.simulating.simulated_sites import pooled_site
-from fedcohort_core.errors import InputError
 from fedcohort_core.results.results import Estimate, TradeoffPoint
 from fedcohort_core.site import ranks
 from fedcohort_core.site.rows import Rows
@@ -18,28 +17,17 @@ from fedcohort_core.site.splits import TEST
 from fedcohort_core.study.study import Study
 from fedcohort_server.conduct import Findings
 from fedcohort_strategies.outcomes.classes.problems import one_vs_rest
-from fedcohort_strategies.studies import study_from_table
-
-MOST_EPSILONS = 20
-
-
-def variants(study: Study, epsilons: Sequence[float]) -> list[Study]:
-    """The study at each epsilon, and last with no privacy."""
-    if not study.noised or len(epsilons) > MOST_EPSILONS:
-        raise InputError(
-            f"Give up to {MOST_EPSILONS} epsilons, for a horizontal study with [privacy]."
-        )
-    table = study.model_dump(exclude_unset=True)
-    private = [table | {"privacy": table["privacy"] | {"epsilon": e}} for e in sorted(epsilons)]
-    return [*(study_from_table(own, "--epsilons") for own in private), study.without_privacy()]
 
 
 def measure(
-    studies: list[Study], sites: Mapping[str, Rows], run: Callable[[Study], Findings]
+    studies: Mapping[float | None, Study],
+    sites: Mapping[str, Rows],
+    run: Callable[[Study], Findings],
 ) -> list[TradeoffPoint]:
     """For each study, each model's mean and range over the repeats, on all test rows."""
     points = []
-    for study in (study.with_site_count(len(sites), simulated=True) for study in studies):
+    for epsilon, variant in studies.items():
+        study = variant.with_site_count(len(sites), simulated=True)
         findings, site = run(study), pooled_site(study, sites)
         site.scaling = findings.history.scaling
         models = {}
@@ -55,7 +43,6 @@ def measure(
             models[name] = dict(
                 zip(("auroc", "accuracy"), map(_spread, np.transpose(found)), strict=True)
             )
-        epsilon = study.privacy.epsilon if study.privacy else None
         points.append(TradeoffPoint(epsilon=epsilon, models=models))
     return points
 

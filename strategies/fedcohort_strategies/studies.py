@@ -1,4 +1,4 @@
-"""Reading a study as the design that its tables call for."""
+"""Reading a study, or a saved model with its study, as the design that it calls for."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,23 +7,8 @@ from typing import Any
 from fedcohort_core.saved.saved_model import SavedModel
 from fedcohort_core.settings import parse_toml, read_text
 from fedcohort_core.study.study import Study
-from fedcohort_strategies.designs.external.design import ExternalDesign
-from fedcohort_strategies.designs.horizontal.design import HorizontalDesign
-from fedcohort_strategies.designs.private.design import PrivateDesign
-from fedcohort_strategies.designs.vertical.design import VerticalDesign
+from fedcohort_strategies.designs.choice import design_of
 from fedcohort_strategies.designs.vertical.share import Share
-
-
-def design_of(table: Mapping[str, Any]) -> type[Study]:
-    """The kind of study that a study file's tables describe."""
-    if "parties" in table:
-        return VerticalDesign
-    models = table.get("models")
-    if isinstance(models, Mapping) and any(
-        isinstance(model, Mapping) and model.get("saved") for model in models.values()
-    ):
-        return ExternalDesign
-    return HorizontalDesign if table.get("privacy") is None else PrivateDesign
 
 
 def study_from_table(table: Mapping[str, Any], source: str) -> Study:

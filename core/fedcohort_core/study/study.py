@@ -4,7 +4,7 @@ import hashlib
 import re
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
@@ -182,6 +182,10 @@ class Study(Settings, ABC):
     def without_privacy(self) -> Study:
         """The nearest study with no noise, to compare with."""
         return self
+
+    def at_epsilons(self, epsilons: Sequence[float]) -> dict[float | None, Study]:
+        """The study under each of those budgets in rising order, and last with no privacy."""
+        raise InputError("Epsilons are for a horizontal study with [privacy].")
 
     def with_site_count(self, sites: int, *, simulated: bool | None = None) -> Self:
         """The study as run by that many sites, each of which may be left out in a replicate."""

@@ -4,6 +4,7 @@ import sys
 from dataclasses import replace
 
 from fedcohort_strategies.averaging.averaging import Averaging
+from fedcohort_strategies.dense.settings import Training
 from fedcohort_strategies.dense.steps import Steps
 
 # With no noise from batches, a step can be longer.
@@ -21,3 +22,8 @@ class FedSgd(Averaging):
     def steps(self) -> Steps:
         rate = self.model.learning_rate or _LEARNING_RATE
         return replace(super().steps(), batch_size=sys.maxsize, learning_rate=rate)
+
+    @classmethod
+    def require_suitable(cls, model: Training) -> None:
+        if model.local_epochs > 1:
+            raise ValueError('strategy "fedsgd" takes one step a round, so remove local_epochs.')

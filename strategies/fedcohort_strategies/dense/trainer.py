@@ -22,7 +22,7 @@ from fedcohort_core.study.model import CurvePoints
 from fedcohort_core.study.study import Study
 from fedcohort_strategies.dense import balance
 from fedcohort_strategies.dense.intercepts import Intercepts
-from fedcohort_strategies.dense.settings import training_of
+from fedcohort_strategies.dense.settings import Training, training_of
 from fedcohort_strategies.dense.steps import Learner
 
 # Inputs are standardised, so no fit that is going well has a weight near this.
@@ -58,6 +58,15 @@ class Trainer[State: Record](Method[State]):
     def weights(self, state: State) -> Array:
         """The weights of the round that is kept, in the same form as `current`."""
         return self.current(state)
+
+    @classmethod
+    def require_suitable(cls, model: Training) -> None:
+        """Raises ValueError if the model gives a key a value that this strategy cannot use."""
+
+    @classmethod
+    def concerns(cls, model: Training) -> Iterator[str]:
+        """What a statistical reviewer would ask about a model that this strategy fitted."""
+        return iter(())
 
     def describe(self, state: State, history: History, results: ModelResults) -> None:
         """Add to the results what the final state of the first chunk says of the saved model."""

@@ -43,6 +43,11 @@ class DenseModel(Training):
 
     trainers: ClassVar[Mapping[str, type[Trainer[Any]]]]
 
+    @property
+    def _trainer_class(self) -> type[Trainer[Any]]:
+        """A private strategy has the defaults here, as the private design supplies its own."""
+        return self.trainers.get(self.strategy, Trainer)
+
     def trainer(self, study: Study, name: str) -> Trainer[Any]:
         """Its strategy, for all the study's replicates at once."""
         return self.trainers[self.strategy](study, name)
@@ -69,7 +74,7 @@ class DenseModel(Training):
         return self.screens
 
     def exposures(self, name: str) -> Iterator[str]:
-        if exposure := self.trainers[self.strategy].exposure:
+        if exposure := self._trainer_class.exposure:
             yield f'{exposure} in "{name}"'
         if self.search == "site":
             yield f'the vote on features in "{name}"'
@@ -88,7 +93,7 @@ class DenseModel(Training):
     def heavy_modules(self) -> list[str]:
         if self.personalise == "fine_tune":
             return Trainer.heavy_modules
-        return self.trainers[self.strategy].heavy_modules
+        return self._trainer_class.heavy_modules
 
     def leaves_folds_out(self, study: Study, name: str) -> bool:
         return self.trainer(study, name).leaves_folds_out
@@ -127,6 +132,9 @@ class DenseModel(Training):
     def count_epochs_a_round(self, results: ModelResults) -> int:
         return results.local_epochs or self.local_epochs
 
+    def concerns(self, results: ModelResults) -> Iterator[str]:
+        return self._trainer_class.concerns(self)
+
     def sections(self, study: Study, name: str, results: ModelResults) -> Iterator[Section]:
         if results.selected is None:
             return
@@ -153,6 +161,5 @@ class DenseModel(Training):
             raise ValueError(f'strategy "{self.strategy}" has no {key}. {advice}')
         if self.search == "site" and self.select == "none":
             raise ValueError("search says where features are selected, so it needs select.")
-        if self.strategy == "fedsgd" and self.local_epochs > 1:
-            raise ValueError('strategy "fedsgd" takes one step a round, so remove local_epochs.')
+        self._trainer_class.require_suitable(self)
         return self

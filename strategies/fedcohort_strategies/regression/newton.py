@@ -24,6 +24,7 @@ from fedcohort_core.site.site import Site
 from fedcohort_core.site.splits import FOLDS, TEST
 from fedcohort_core.study.study import Study
 from fedcohort_strategies.dense import balance
+from fedcohort_strategies.dense.settings import Training
 from fedcohort_strategies.dense.steps import TrainingSet
 from fedcohort_strategies.dense.trainer import Trainer
 from fedcohort_strategies.regression import coefficients, derivatives, gram, inference, information
@@ -86,8 +87,22 @@ class Newton(Trainer[Fit]):
 
     def __init__(self, study: Study, model: str, replicates: range | None = None) -> None:
         super().__init__(study, model, replicates)
-        self._l1 = cast("Penalised", self.model).l1
+        self._l1 = cast(Penalised, self.model).l1
         self._l2 = self.model.l2 or 0
+
+    @classmethod
+    def require_suitable(cls, model: Training) -> None:
+        if model.rounds is not None and model.rounds < 4:
+            raise ValueError('strategy "newton" needs at least 4 rounds.')
+
+    @classmethod
+    def concerns(cls, model: Training) -> Iterator[str]:
+        if cast(Penalised, model).l1:
+            yield "The LASSO chose its terms on these data, so its intervals are too narrow."
+        elif model.l2:
+            yield f"Its odds ratios are shrunk by a ridge penalty, l2 = {model.l2:g}."
+        if model.balance != "none":
+            yield "It has no standard errors, since those of a balanced fit would be too small."
 
     @property
     def leaves_folds_out(self) -> bool:

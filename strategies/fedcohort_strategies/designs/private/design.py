@@ -1,6 +1,6 @@
 """The design of a private study: every count and sum carries noise, within one budget."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -35,6 +35,7 @@ from fedcohort_strategies.outcomes.classes.outcome import Classes
 from fedcohort_strategies.prepare import totals
 from fedcohort_strategies.registry import MODELS
 
+MOST_EPSILONS = 20
 _TRAINERS: dict[str, type[PrivateTrainer]] = {
     "private_gd": PrivateDescent,
     "private_fedavg": PrivateFedAvg,
@@ -174,6 +175,16 @@ class PrivateDesign(HorizontalDesign):
             feature.pop("fill", None)
         table["validation"] = table.get("validation", {}) | {"compare": []}
         return HorizontalDesign.from_table(table | {"report": {"table_one": False}}, self.name)
+
+    def at_epsilons(self, epsilons: Sequence[float]) -> dict[float | None, Study]:
+        if len(epsilons) > MOST_EPSILONS:
+            raise InputError(f"Give up to {MOST_EPSILONS} epsilons.")
+        table = self.model_dump(exclude_unset=True)
+        variants: dict[float | None, Study] = {}
+        for epsilon in sorted(epsilons):
+            privacy = table["privacy"] | {"epsilon": epsilon}
+            variants[epsilon] = self.from_table(table | {"privacy": privacy}, "--epsilons")
+        return variants | {None: self.without_privacy()}
 
     @classmethod
     def from_canonical(cls, table: Mapping[str, Any], source: str) -> Self:

@@ -133,6 +133,18 @@ class VerticalStudy(Study):
         hidden = self.privacy and self.privacy.epsilon <= MAX_LABEL_EPSILON
         return self.trains_encoder and not hidden and not self.predicts
 
+    def disclosures(self, party: str) -> Iterator[str]:
+        """What the other party learns of the patients that both have, in a steward's words."""
+        if party != self.holder:
+            yield "for those, the principal components of this site's columns, up to a rotation"
+        elif self.shows_labels:
+            yield "gradients, from which it can work out their outcomes"
+        elif self.privacy and self.trains_encoder:
+            yield f"their outcomes after randomised response at epsilon {self.privacy.epsilon:g}"
+            yield "gradients, which also tell something of this site's features"
+        else:
+            yield "how they are split, at random; nothing that depends on an outcome or a feature"
+
     def party(self, name: str) -> str:
         """The party of that name, as the study spells it."""
         for own in self.parties:

@@ -51,16 +51,6 @@ class Logistic(DenseModel):
     def publish(self, study: Study, name: str, history: History, results: ModelResults) -> None:
         coefficients.publish(study, name, history, results)
 
-    def concerns(self, results: ModelResults) -> Iterator[str]:
-        if not self.is_exact:
-            return
-        if self.l1:
-            yield "The LASSO chose its terms on these data, so its intervals are too narrow."
-        elif self.l2:
-            yield f"Its odds ratios are shrunk by a ridge penalty, l2 = {self.l2:g}."
-        if self.balance != "none":
-            yield "It has no standard errors, since those of a balanced fit would be too small."
-
     def sections(self, study: Study, name: str, results: ModelResults) -> Iterator[Section]:
         # Imported here because the plotting library takes half a second.
         from fedcohort_strategies.models.logistic import equation
@@ -70,11 +60,8 @@ class Logistic(DenseModel):
             yield equation.section(study, name, results)
 
     @model_validator(mode="after")
-    def _newton_alone(self) -> Self:
-        if self.is_exact:
-            if self.rounds is not None and self.rounds < 4:
-                raise ValueError('strategy "newton" needs at least 4 rounds.')
-        elif self.l1:
+    def _lasso_by_newton(self) -> Self:
+        if self.l1 and not self.is_exact:
             raise ValueError(
                 'l1 needs strategy = "newton", which has exact zeros but no private form.'
             )
