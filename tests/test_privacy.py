@@ -12,7 +12,7 @@ import public
 import synthetic
 from bench import Bench
 from fedcohort import InputError
-from fedcohort_client import protection
+from fedcohort_client.gate import protection
 from fedcohort_client.policy import Policy
 from fedcohort_client.sources import read_rows
 from fedcohort_client.state import ledger

@@ -10,9 +10,9 @@ import numpy as np
 from flwr.app import Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 
-from fedcohort_client.gate import ExitGate, Handler
+from fedcohort_client.gate.exit_gate import ExitGate, Handler
+from fedcohort_client.gate.membership import Membership
 from fedcohort_client.hospital import Hospital, log
-from fedcohort_client.membership import Membership
 from fedcohort_core import arrays
 from fedcohort_core.arrays import Arrays
 from fedcohort_core.errors import InputError

@@ -14,8 +14,8 @@ from filelock import FileLock, Timeout
 from threadpoolctl import threadpool_limits
 
 from fedcohort_client.app import Responder
+from fedcohort_client.gate.membership import Membership
 from fedcohort_client.hospital import Hospital, log
-from fedcohort_client.membership import Membership
 from fedcohort_core.errors import FedcohortError, InputError
 from fedcohort_core.protocol import flower_internals, wire
 from fedcohort_core.protocol.kit import Address

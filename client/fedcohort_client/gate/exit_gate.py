@@ -12,9 +12,9 @@ from typing import Any
 
 from flwr.app import Context, Error, Message
 
-from fedcohort_client import protection
+from fedcohort_client.gate import protection
+from fedcohort_client.gate.membership import Membership
 from fedcohort_client.hospital import Hospital, log
-from fedcohort_client.membership import Membership
 from fedcohort_client.state.audit import Entry
 from fedcohort_core import arrays
 from fedcohort_core.errors import InputError

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from fedcohort_client.gate.membership import Membership
 from fedcohort_client.hospital import Hospital
-from fedcohort_client.membership import Membership
 from fedcohort_client.state import ledger
 from fedcohort_core import arrays, disclosure
 from fedcohort_core.arrays import Arrays
