@@ -11,14 +11,16 @@ import workload
 from fedcohort_core.site.randomness import Randomness
 from fedcohort_core.site.rows import Rows
 from fedcohort_core.site.site import Site
-from fedcohort_core.study.study import Study
+from fedcohort_strategies.dense.settings import network_of
 from fedcohort_strategies.dense.steps import Steps
 from fedcohort_strategies.designs.private import declared
 from fedcohort_strategies.designs.private.budget import Spend
+from fedcohort_strategies.designs.private.training.learner import PrivateLearner
+from fedcohort_strategies.studies import study_from_table
 
 NUMBER = {"type": "number", "range": [-8, 8]}
 MODEL = {"type": "mlp", "hidden": [40, 10], "batch_size": workload.BATCH, "optimizer": "adam"}
-STUDY = Study.from_table(
+STUDY = study_from_table(
     {
         "name": "reference-workload",
         "outcome": {"column": "died", "positive": [1], "negative": [0]},
@@ -35,12 +37,12 @@ def epoch_seconds(index: int) -> float:
     x, y = (tensor.numpy() for tensor in workload.training_rows(index))
     site = Site(STUDY, Rows(x.astype(float), y, np.arange(len(y)), np.zeros(len(y), bool)), b"")
     site.adopt(declared.scaling(STUDY, np.bincount(y)[None]))
-    weights = STUDY.network("mlp").initial(np.random.default_rng(0))[None]
+    weights = network_of(STUDY, "mlp").initial(np.random.default_rng(0))[None]
     spend, steps = (
         Spend(1.0, 1 / np.ceil(len(y) / workload.BATCH), 0),
         Steps.of(STUDY.models["mlp"]),
     )
-    learner, seconds = site.private_learner("mlp"), []
+    learner, seconds = PrivateLearner(site, "mlp", STUDY.models["mlp"]), []
     for epoch in range(5):
         start = time.process_time()
         learner.noisy_steps(

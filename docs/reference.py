@@ -13,17 +13,18 @@ from fedcohort_core.study import dictionary, study, validation
 from fedcohort_core.study.privacy import Privacy
 from fedcohort_strategies.dense import settings
 from fedcohort_strategies.designs.vertical import study as vertical
+from fedcohort_strategies.registry import MODELS, OUTCOMES
 
 # Each heading's table, and the class whose keys it need not repeat.
 TABLES = {
     "## The study file": (study.Study,),
-    "### `outcome`": (dictionary.Outcome,),
+    "### `outcome`": (OUTCOMES["classes"],),
     "### A number in `[features]`": (dictionary.Number,),
     "### A category in `[features]`": (dictionary.Category,),
     "### `[preprocessing]`": (dictionary.Preprocessing,),
     "### `[models.NAME]`": (settings.Training,),
-    "### A logistic model": (settings.Logistic, settings.Training),
-    "### A neural network": (settings.Mlp, settings.Training),
+    "### A logistic model": (MODELS["logistic"], settings.Training),
+    "### A neural network": (MODELS["mlp"], settings.Training),
     "### `[models.NAME.matching]`": (settings.Matching,),
     "### `[validation]`": (validation.Validation,),
     "### `validation.split`": (validation.Split,),

@@ -15,5 +15,4 @@ def secret(models=None, epsilon=1.0, noise="own", **validation):
 
 def conducted(table, sites, *tamper):
     bench = Bench(table, sites, *tamper)
-    bench.grid.roll.agree_keys()
-    return bench, conduct_private(bench.study, bench.driver)
+    return bench, bench.conduct()

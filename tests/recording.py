@@ -8,7 +8,6 @@ import synthetic
 from bench import Bench
 from fedcohort_core.protocol.envelope import Envelope
 from fedcohort_core.protocol.request import Request
-from fedcohort_server.conduct import conduct
 
 
 class Exchange(NamedTuple):
@@ -33,9 +32,8 @@ class Recording(Bench):
         self.frame = synthetic.pool(sites)
 
     def run(self):
-        self.grid.roll.agree_keys()
-        self.findings = conduct(self.study, self.driver, None)
-        self.results = self.findings.results
+        self.findings = self.conduct()
+        self.results = self.findings.results.to_json()
         return self
 
     def all(self, kind, stage=""):

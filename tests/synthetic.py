@@ -8,7 +8,7 @@ import fedcohort
 from fedcohort.simulating.simulated_sites import secret_of
 from fedcohort_client.sources import read_rows
 from fedcohort_core.site.splits import TEST
-from fedcohort_core.study.study import Study
+from fedcohort_strategies.studies import study_from_table
 
 LOGISTIC = {"type": "logistic"}
 QUICK_MLP = {"type": "mlp", "hidden": [6], "rounds": 5}
@@ -64,7 +64,7 @@ def with_split(sites):
 
 
 def parse(table):
-    return Study.from_table(table, "study")
+    return study_from_table(table, "study")
 
 
 def run(table, sites, **options):
@@ -79,7 +79,7 @@ def tested(table, sites):
     """[replicate, pooled row]: the test rows that a simulation draws."""
     parsed = parse(table)
     roles = [
-        assign_roles(parsed, read_rows(parsed, f), secret_of(parsed, n)) for n, f in sites.items()
+        parsed.draw_roles(read_rows(parsed, f), secret_of(parsed, n)) for n, f in sites.items()
     ]
     return np.hstack(roles) == TEST
 

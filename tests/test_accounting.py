@@ -20,7 +20,7 @@ def test_the_noise_that_the_gate_adds_spends_the_reported_epsilon(epsilon):
     bench, findings = conducted(
         secret({"m": synthetic.LOGISTIC, "avg": NOISY_UPDATES}, epsilon), hospitals()
     )
-    reported = findings.results["privacy"]["sites"]["A"]
+    reported = findings.results.to_json()["privacy"]["sites"]["A"]
     assert 0.999 * epsilon < reported["epsilon"] <= epsilon
     noisy = [release for release in plan(bench.study).values() if release.size]
     for unseen in ({"private_evaluation"}, {"training", "private_centring"}):

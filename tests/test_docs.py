@@ -17,16 +17,15 @@ import typer
 import synthetic
 from bench import Bench
 from fedcohort import cli
-from fedcohort_core.protocol import stages
 from fedcohort_core.protocol.kit import Kit
 from fedcohort_server.grpc_grid import GrpcGrid
-from fedcohort_strategies.designs.private import training
+from fedcohort_strategies.models.logistic.model import Logistic
 from optional import needs_tenseal
 from processes import free_port
 from synthetic import hospitals, study
 
 ROOT = Path(__file__).parents[1]
-OWN_STRATEGY, OWN_APP = re.findall(
+*_, OWN_STRATEGY, OWN_APP = re.findall(
     r"```python\n(.*?)```", (ROOT / "docs" / "strategies.md").read_text(), re.DOTALL
 )
 PAGES = ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))
@@ -95,12 +94,11 @@ def test_the_example_strategy_adds_half_of_its_last_step(monkeypatch):
         model = {"type": "logistic", "strategy": "fedavg", "rounds": rounds}
         bench = Bench(study({"m": model}), hospitals())
         scaling, trained = bench.train()
-        stage = stages.training(bench.study, "m")[0]
-        return training.trainer(bench.study, stage).first_weights(scaling), trained
+        return next(bench.study.fitting("m")).first_weights(scaling), trained
 
     (start, first), (_, second), defined = weights(1), weights(2), {}
     exec(OWN_STRATEGY, defined)
-    monkeypatch.setattr(training, "trainer", defined["FedMomentum"])
+    monkeypatch.setitem(Logistic.trainers, "fedavg", defined["FedMomentum"])
     np.testing.assert_allclose(weights(2)[1], second + 0.5 * (first - start), atol=1e-5)
 
 
@@ -119,4 +117,7 @@ def test_the_example_app_fits_the_model_of_a_simulation(deploy, tmp_path):
             "run_folder": tmp_path / "run",
         }
         exec(OWN_APP, defined)
-    np.testing.assert_allclose(defined["weights"], Bench(table, sites).train("logistic")[1])
+    weights = defined["result"].arrays["parameters"].numpy()
+    np.testing.assert_allclose(weights, Bench(table, sites).train("logistic")[1])
+    simulated = synthetic.run(table, sites).models["logistic"]
+    np.testing.assert_allclose(defined["model"].risk(sites["A"]), simulated.risk(sites["A"]))

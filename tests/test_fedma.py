@@ -6,10 +6,9 @@ import fedcohort
 import public
 import synthetic
 from bench import Bench
-from fedcohort_core.saved.saved_model import SavedModel
+from fedcohort_strategies.dense.learner import DenseLearner
 from fedcohort_strategies.dense.network import Network
-from fedcohort_strategies.dense.settings import Matching
-from fedcohort_strategies.dense.steps import Learner
+from fedcohort_strategies.dense.settings import Matching, network_of
 from fedcohort_strategies.models.mlp.fedma import FedMa
 from fedcohort_strategies.models.mlp.matching import match
 from synthetic import FIXED, hospitals, metric, pool, run, study
@@ -39,13 +38,13 @@ def test_permuted_copies_of_a_network_match_back_to_it(monkeypatch, hidden):
         return own
 
     monkeypatch.setattr(FedMa, "_fresh", permuted)
-    monkeypatch.setattr(Learner, "train", lambda self, weights, *_: weights)
+    monkeypatch.setattr(DenseLearner, "train", lambda self, weights, *_: weights)
     model = {"type": "mlp", "hidden": hidden, "strategy": "fedma", "rounds": 2}
     table = study({"m": model | {"matching": {"variance": 1e-5}}}, split=FIXED)
     sites = synthetic.with_split(hospitals((100,) * 5))
     assert run(table, sites).results["models"]["m"]["widths"] == hidden
     bench, inputs = Bench(table, sites), rng.normal(size=(50, 4))
-    found = bench.study.network("m").logits(bench.train()[1][0], inputs)
+    found = network_of(bench.study, "m").logits(bench.train()[1][0], inputs)
     np.testing.assert_allclose(found, small.logits(original, inputs), rtol=1e-4, atol=1e-4)
 
 
@@ -90,7 +89,7 @@ def test_one_pass_beats_averaging_independent_starts(public_data, data):
         averaged = np.average(starts, 0, [(site.roles[0] > 0).sum() for site in own])
         rows = synthetic.read_rows(bench.study, test)
         risks = (
-            SavedModel.of(bench.study, name, weights[0], scaling).risk(rows.values)
+            bench.study.saved_model(name, weights[0], scaling).predictions(rows.values)
             for name, weights in (("m", matched), ("m", averaged), ("shared", shared))
         )
         losses.append([log_loss(rows.outcome, risk[:, 0]) for risk in risks])

@@ -11,7 +11,6 @@ import pytest
 
 from bench import Bench
 from fedcohort_client.state.store import Store
-from fedcohort_server.conduct import conduct
 from synthetic import hospitals, study
 
 SCORE = b"a score!"
@@ -43,7 +42,7 @@ def test_the_end_of_a_run_leaves_no_score(tmp_path):
     with closing(Store.open(tmp_path)) as store:
         bench.sites["A"].hospital.store = store
         bench.grid.roll.agree_keys()
-        conduct(bench.study, bench.driver, None)
+        bench.conduct()
         remember(store, bench.study.digest)
         assert holds_a_score(tmp_path)
         bench.grid.roll.farewell(bench.sites, lambda _: None)

@@ -16,7 +16,7 @@ from fedcohort_core.protocol.envelope import Envelope
 from fedcohort_core.protocol.handshake import Greeting, Roster, SharedKey
 from fedcohort_core.protocol.plan import plan
 from fedcohort_core.protocol.refusals import Refusal
-from fedcohort_server.conduct import conduct
+from fedcohort_strategies.dense.settings import network_of
 from fedcohort_strategies.prepare.standardise import Standardise
 from fedcohort_strategies.regression import requests
 from synthetic import hospitals, study
@@ -42,7 +42,7 @@ def test_nothing_that_the_coordinator_receives_holds_a_sites_own_numbers(monkeyp
     sites["A"] = pd.concat([sites["A"], sites["A"][:1].assign(id="A-mrn-last", lab=0.123456789)])
     bench = Bench(study(MODELS, id="id", compare=["local"]), sites, record)
     bench.grid.roll.agree_keys()
-    conduct(bench.study, bench.driver, None)
+    bench.conduct()
 
     releases = plan(bench.study)
     planned = [(releases[a.stage, a.kind].request, body) for a, body in received if a.stage]
@@ -75,7 +75,7 @@ def test_a_run_stays_within_its_plan_and_its_audit_log_lists_every_reply():
     sent = []
     bench = Bench(study(MODELS), hospitals(), lambda s, m, reply: sent.append(s) or reply)
     bench.grid.roll.agree_keys()
-    conduct(bench.study, bench.driver, None)
+    bench.conduct()
     entries = list(bench.sites["A"].hospital.store.entries())
     assert len(entries) == sent.count("A")
     assert [e.kind for e in entries if e.kind in ("Gram", "Hessian")] == ["Gram", "Hessian"]
@@ -100,7 +100,7 @@ def put(bench, question, **head):
 
 
 def update(bench, round=0, fill=0.1):
-    weights = np.full((4, bench.study.network("net").size), fill, "f")
+    weights = np.full((4, network_of(bench.study, "net").size), fill, "f")
     return requests.Update(stage="training.net.0", round=round, weights=weights, memory=np.empty(0))
 
 
@@ -186,7 +186,7 @@ def test_the_policy_can_raise_min_cell():
     bench = Bench(study(), hospitals())
     bench.sites["C"].hospital.policy = Policy(min_cell=160)
     bench.grid.roll.agree_keys()
-    results = conduct(bench.study, bench.driver, None).results
+    results = bench.conduct().results.to_json()
     assert results["min_cell"] == 160
     assert results["sites"]["C"]["rows"] is None
     assert not any(results["models"]["m"]["metrics"]["federated"]["sites"]["C"].values())
@@ -225,4 +225,4 @@ def test_a_reply_of_the_wrong_shape_type_or_size_is_refused_by_name(kind, body):
     bench = Bench(study(), hospitals(), tamper)
     bench.grid.roll.agree_keys()
     with pytest.raises(FedcohortError, match="the reply of site B was refused"):
-        conduct(bench.study, bench.driver, None)
+        bench.conduct()

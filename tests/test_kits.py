@@ -14,7 +14,7 @@ from fedcohort_client.state.audit import Entry
 from fedcohort_client.state.store import Store
 from fedcohort_core.protocol.kit import Kit, Members
 from fedcohort_core.protocol.plan import plan
-from fedcohort_core.study.study import Study
+from fedcohort_strategies.studies import read_study
 from processes import cli
 
 
@@ -119,7 +119,7 @@ def test_check_lists_every_release(kits):
     done = cli("check", examples.HEART_STUDY, examples.HEART_DATA, "--kit", kits / "A")
     assert done.returncode == 0
     assert "920 rows" in done.stdout
-    for release in plan(Study.read(examples.HEART_STUDY)).values():
+    for release in plan(read_study(examples.HEART_STUDY)).values():
         assert release.request.sends in done.stdout or not release.size
 
 

@@ -12,9 +12,9 @@ from fedcohort_client.state import ledger
 from fedcohort_core import arrays
 from fedcohort_core.protocol import envelope
 from fedcohort_core.protocol.refusals import RefusedError
-from fedcohort_core.protocol.stages import Stage
 from fedcohort_strategies.designs.vertical import assessment, parts
 from fedcohort_strategies.designs.vertical.encryption import products
+from fedcohort_strategies.designs.vertical.methods import CountOverlap
 from fedcohort_strategies.designs.vertical.requests import Overlap
 from fedcohort_strategies.designs.vertical.training import holder as holding
 from fedcohort_strategies.designs.vertical.training.layer import PartnerLayer
@@ -209,6 +209,6 @@ def test_rows_less_patients_give_no_count_of_repeated_rows(patients, repeated, s
     data["lab"] = data["lab"].iloc[[*range(patients), *range(repeated)]]
     holder, partner = vertical.parties(table, data)
     vertical.talk(holder, partner)
-    stage = Stage("overlap", range(0))
+    stage = CountOverlap(partner.study).stage
     sent = assessment.answer(Overlap(stage=stage.name), stage, partner)
     assert (sent["patients"][0], sent["rows"][0]) == (patients, shown)

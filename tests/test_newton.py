@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import statsmodels.api as sm
+from flwr.app import ArrayRecord
 from sklearn.linear_model import LogisticRegression
 
 import public
@@ -8,7 +9,8 @@ import synthetic
 from bench import Bench
 from fedcohort import InputError
 from fedcohort_core.protocol import stages
-from fedcohort_strategies.dense import trainer
+from fedcohort_strategies.flower import MethodStrategy
+from fedcohort_strategies.regression import newton
 from synthetic import design, estimates, hospitals, number, pool, run, standardised, study
 
 PLAIN = {"m": {"type": "logistic", "l2": 0}}
@@ -124,8 +126,8 @@ def test_rounds_that_the_user_sets_are_run_in_full():
 def test_chunks_of_replicates_give_the_same_results(monkeypatch):
     table = study({"m": synthetic.LOGISTIC, "net": synthetic.QUICK_MLP}, compare=["local"])
     whole = run(table, hospitals()).results
-    monkeypatch.setattr(stages, "_CURVATURE_VALUES", 60)
-    monkeypatch.setattr(stages, "_MESSAGE_VALUES", 60)
+    monkeypatch.setattr(newton, "CURVATURE_VALUES", 60)
+    monkeypatch.setattr(stages, "MESSAGE_VALUES", 60)
     chunked = run(table, hospitals()).results
     for model in table["models"]:
         assert chunked["models"][model]["rounds"] > whole["models"][model]["rounds"]
@@ -139,7 +141,7 @@ def test_chunks_of_replicates_give_the_same_results(monkeypatch):
 def test_it_runs_under_flowers_own_strategy_start():
     _, expected = Bench(study(), hospitals()).train()
     bench = Bench(study(), hospitals())
-    method = trainer(bench.study, stages.training(bench.study, "m")[0])
-    initial = method.to_record(method.initial(bench.scaling(), None))
-    result = method.start(bench.grid, initial, num_rounds=30)
-    np.testing.assert_array_equal(method.weights(method.from_record(result.arrays)), expected)
+    method = bench.study.models["m"].trainer(bench.study, "m")
+    strategy = MethodStrategy(method, method.start(bench.history))
+    strategy.start(bench.grid, ArrayRecord(), num_rounds=30)
+    np.testing.assert_array_equal(method.weights(strategy.state), expected)

@@ -12,7 +12,7 @@ from fedcohort import InputError
 from fedcohort.drafting.draft import draft
 from fedcohort_client.sources import read_rows
 from fedcohort_client.tables import numbers
-from fedcohort_core.study.study import Study
+from fedcohort_strategies.studies import study_from_toml
 
 STUDY = synthetic.parse(synthetic.study(features={"lab": synthetic.number(-1e9, 1e9)}, id="id"))
 
@@ -89,5 +89,5 @@ def test_init_reads_numbers_as_check_does(tmp_path, thousands, decimal):
     ]
     frame = pd.DataFrame({"peptide": cells, "died": np.arange(300) % 2})
     frame.to_csv(tmp_path / "a.csv", sep=";", index=False)
-    study = Study.from_toml(draft(tmp_path / "a.csv", "died").text, "draft")
+    study = study_from_toml(draft(tmp_path / "a.csv", "died").text, "draft")
     np.testing.assert_array_equal(read_rows(study, tmp_path / "a.csv").values[:, 0], values)

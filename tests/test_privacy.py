@@ -17,7 +17,7 @@ from fedcohort_client.policy import Policy
 from fedcohort_client.sources import read_rows
 from fedcohort_client.state import ledger
 from fedcohort_core import arrays
-from fedcohort_core.protocol import envelope, secure_sum, stages
+from fedcohort_core.protocol import envelope, secure_sum
 from fedcohort_core.protocol.envelope import Envelope
 from fedcohort_core.protocol.plan import Release, plan
 from fedcohort_core.protocol.refusals import Refusal, RefusedError
@@ -26,6 +26,7 @@ from fedcohort_core.site.randomness import Randomness
 from fedcohort_strategies.dense.kernel import Batches, Stack
 from fedcohort_strategies.dense.network import Network
 from fedcohort_strategies.designs.private import requests
+from fedcohort_strategies.prepare.census import Census
 from private_studies import ALL_KINDS, DP_SGD, conducted, secret
 from processes import cli, until, write_study
 from synthetic import hospitals, metric, pool, run, study
@@ -114,9 +115,7 @@ def test_one_more_patient_moves_nobody_elses_split(identified):
     frame = pd.concat([synthetic.patients(150, 0)] * 2).assign(id=range(300))
     parsed = synthetic.parse(secret(**{"id": "id"} if identified else {}))
     more = pd.concat([synthetic.patients(1, 5).assign(id=-1), frame])
-    before, after = (
-        assign_roles(parsed, read_rows(parsed, f), b"s")[0] == 0 for f in (frame, more)
-    )
+    before, after = (parsed.draw_roles(read_rows(parsed, f), b"s")[0] == 0 for f in (frame, more))
     np.testing.assert_array_equal(before, after[1:])
     assert 0.2 < before.mean() < 0.4
 
@@ -142,7 +141,7 @@ def test_no_patient_moves_any_answer_past_its_sensitivity(noise):
             one.sites["A"].hospital.join(["A"])
         for letter in (letter for letter in asked if letter.stage):
             release = releases[letter.stage, letter.kind]
-            method, request = method_for(bench.study, release.stage), letter.open(release.request)
+            method, request = release.method, letter.open(release.request)
             without, within = (method.answer(request, b.sites["A"].hospital.site) for b in pair)
             distance = math.sqrt(sum(np.square(within[k] - without[k]).sum() for k in without))
             assert distance <= (release.request.sensitivity(bench.study) or 0) * (1 + 1e-4)
@@ -179,12 +178,12 @@ def test_no_request_can_leave_a_private_study_uncharged(monkeypatch):
             assert np.abs(added).max() > release.noise / 10
     assert min(stats.kstest(noise, "norm").pvalue for noise in noises.values()) > 1e-3
 
-    hospital, stage = bench.sites["A"].hospital, stages.of_study(bench.study, "census")
+    hospital = bench.sites["A"].hospital
     for kind in every_request() - seen:
         assert not any(release.request is kind for release in hospital.plan.values())
-        refusal = put(bench, bench.hello, kind=kind.__name__, stage="training.m.0")
+        refusal = put(bench, bench.hello, kind=kind.wire_name, stage="training.m.0")
         assert refusal is Refusal.UNPLANNED
-        smuggled = Release(stage, kind, 1, {"x": (1,)})
+        smuggled = Release(Census(bench.study), kind, 1, {"x": (1,)})
         with pytest.raises(RefusedError, match="without noise"):
             protect(hospital, smuggled, Request(stage=""), {"x": np.ones(1)}, b"")
 
@@ -192,12 +191,12 @@ def test_no_request_can_leave_a_private_study_uncharged(monkeypatch):
 def test_local_steps_carry_the_accounted_noise():
     model = {"type": "mlp", "hidden": [1000], "rounds": 1, "batch_size": 20, "learning_rate": 0.01}
     _, findings = conducted(secret({"m": model}, epsilon=0.1), hospitals((4000,)))
-    (site,) = findings.results["privacy"]["sites"].values()
+    (site,) = findings.results.to_json()["privacy"]["sites"].values()
     multiplier, rate, steps = site["history"][-1].values()
     parsed = synthetic.parse(secret({"m": model}))
-    start = method_for(parsed, stages.training(parsed, "m")[0]).first_weights(findings.scaling)
-    expected = 0.01 * multiplier * math.sqrt(steps) / (findings.scaling.sites[0] * rate)
-    assert np.std(findings.weights["m"] - start) == pytest.approx(expected, rel=0.15)
+    start = next(parsed.fitting("m")).first_weights(findings.history.scaling)
+    expected = 0.01 * multiplier * math.sqrt(steps) / (findings.history.scaling.sites[0] * rate)
+    assert np.std(findings.history.parameters("m") - start) == pytest.approx(expected, rel=0.15)
 
 
 def lower_bound(trials=1500):
@@ -217,7 +216,7 @@ def lower_bound(trials=1500):
         request = release.request(
             stage="", weights=np.zeros((1, 5), "f"), shares=np.ones(1), clip=0.1
         )
-        answer = method_for(bench.study, release.stage).answer(request, hospital.site)
+        answer = release.method.answer(request, hospital.site)
         replies = []
         for trial in range(trials):
             digest = trial.to_bytes(4)

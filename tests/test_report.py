@@ -14,7 +14,7 @@ from fedcohort import examples
 from fedcohort.examples import synthetic_covid
 from fedcohort_client.sources import read_sites
 from fedcohort_core.results.drawing import short_labels
-from fedcohort_core.study.study import Study
+from fedcohort_strategies.studies import read_study
 from processes import cli
 
 NAMES = ["<script>alert(1)</script>", "=1+1", "$x^2$ & Hôpital 病院", "W" * 60]
@@ -163,7 +163,7 @@ def test_a_run_with_nothing_to_show_still_has_a_report(tmp_path):
 
 def test_the_covid_example_has_the_papers_sites(tmp_path):
     examples.write("covid-synthetic", tmp_path)
-    sites = read_sites(Study.read(tmp_path / "study.toml"), tmp_path / "data.csv", "hospital")
+    sites = read_sites(read_study(tmp_path / "study.toml"), tmp_path / "data.csv", "hospital")
     found = sorted((len(rows), rows.outcome.sum()) for rows in sites.values())
     assert found == [(485, 27), (540, 124), (611, 148), (749, 93), (1644, 118)]
     pd.testing.assert_frame_equal(synthetic_covid.generate(), synthetic_covid.generate())

@@ -14,8 +14,9 @@ import pytest
 import synthetic
 from fedcohort import examples, terminal
 from fedcohort.examples import synthetic_records
-from fedcohort_core.study.study import Study
+from fedcohort_core.results.results import Results
 from fedcohort_server import external, page
+from fedcohort_strategies.studies import read_study
 from private_studies import secret
 from synthetic import FIXED, LOGISTIC, hospitals, study, with_split
 
@@ -90,7 +91,7 @@ def folder_of(tmp_path_factory):
 
 
 def read(folder):
-    return Study.read(folder / "study.toml"), json.loads((folder / "results.json").read_text())
+    return read_study(folder / "study.toml"), json.loads((folder / "results.json").read_text())
 
 
 def words(markup):
@@ -203,12 +204,15 @@ def test_a_private_run_leads_with_all_rows(folder_of, capsys):
     parsed, results = read(folder_of(private))
     federated = results["models"]["m"]["metrics"]["federated"]
     federated["within"]["auroc"] = {"mean": 1.0, "low": 0.5, "high": 1.0}
-    text, area = words(page.render(parsed, results)["report.html"]), federated["all"]["auroc"]
+    text, area = (
+        words(page.render(parsed, Results.model_validate(results))["report.html"]),
+        federated["all"]["auroc"],
+    )
     assert f'{results["thresholds"]["positive"]} for the class "positive"' in text
     assert f"AUROC over all sites of {area['mean']:.2f}" in text
     assert f"Trained on about {results['totals']['training_patients']:,} patients" in text
     assert results["totals"]["training_patients"] == pytest.approx(0.7 * 2460, rel=0.06)
-    terminal.show_results(results, folder_of(private))
+    terminal.show_results(folder_of(private))
     assert f"{area['mean']:.3f} ({area['low']:.3f}" in capsys.readouterr().out
 
 
@@ -247,7 +251,7 @@ def test_a_model_is_printed_in_full(folder_of):
         "standard_errors": "clustered",
         "imputed": {"age": 60.25, "lab": 0.125},
     }
-    files = page.render(parsed, results)
+    files = page.render(parsed, Results.model_validate(results))
     rows = {row[0]: row for row in csv.reader(files["tables/m-odds-ratios.csv"].splitlines())}
     assert [rows["lab"][at] for at in (2, 4, 5)] == ["3.14159", "2.000 (1.500 to 2.500)", "0.125"]
     assert [rows[term][4] for term in ("ward=icu", "ward=surgical", "age")] == ["3.000", "", ""]

@@ -11,8 +11,8 @@ from fedcohort import InputError, examples
 from fedcohort.simulating.site_data import read_parties
 from fedcohort_client.vertical.party_rows import read_party
 from fedcohort_client.vertical.scans import read_scans
-from fedcohort_core.study.study import Study
 from fedcohort_strategies.designs.vertical.study import Scan
+from fedcohort_strategies.studies import read_study
 
 SCAN = Scan(type="scan", size=64)
 
@@ -95,6 +95,6 @@ def test_the_oasis_study_reads_synthetic_files_in_its_owners_layout(tmp_path):
         for scan in (1, 2):
             nibabel.save(image, raw / f"mpr-{scan}.nifti.hdr")
     data = {"clinic": tmp_path / "demographics.xlsx", "imaging": tmp_path / "raw"}
-    clinic, imaging = read_parties(Study.read(study), data).values()
+    clinic, imaging = read_parties(read_study(study), data).values()
     assert imaging.keys == np.repeat(clinic.keys, 2).tolist()
-    assert "CDR" not in Study.read(study).features
+    assert "CDR" not in read_study(study).features

@@ -19,6 +19,7 @@ from fedcohort_core.site import shared_bins
 from fedcohort_core.site.randomness import Randomness
 from fedcohort_core.site.splits import TEST
 from fedcohort_core.study.encoding import standardise
+from fedcohort_strategies.dense.settings import network_of
 from fedcohort_strategies.outcomes.classes import evaluate
 from fedcohort_strategies.prepare import coverage, table_one
 from recording import Recording
@@ -38,7 +39,7 @@ def logits(recording, model, frame):
     terms = study.encoding.encode(read_rows(study, frame).values, np.empty(0))
     inputs = (standardise(terms, scaling.mean[r], scaling.factor[r]) for r in study.tested)
     pairs = zip(weights[study.tested].astype(float), inputs, strict=True)
-    return np.array([study.network(model).logits(*pair)[:, 0] for pair in pairs])
+    return np.array([network_of(study, model).logits(*pair)[:, 0] for pair in pairs])
 
 
 def evidence_of_membership(recording, frame):
@@ -192,7 +193,7 @@ def test_the_one_event_of_a_withheld_subgroup_has_no_loss_to_be_known_by(guarded
     recording = Recording(study(split=FIXED, subgroups=["ward"]), sites).run()
     icu = recording.frame.query("ward == 'icu' and split == 'test'")
     saved = recording.findings.models(recording.study)["m"]
-    scores = saved.logits(read_rows(recording.study, icu).values)[:, 0]
+    scores = saved.scores(read_rows(recording.study, icu).values)[:, 0]
     score_of_the_event = np.logaddexp(0, scores).sum() - left_over(recording)["loss"]
     assert (abs(score_of_the_event - scores[0]) < 1e-5) != guarded
     shown = recording.results["models"]["m"]["subgroups"]
@@ -227,7 +228,7 @@ def test_a_reader_cannot_solve_for_a_withheld_site(guarded, monkeypatch):
     solved = (published["all"]["brier"]["mean"] * sum(sizes.values()) - shown) / sizes["D"]
     test = sites["D"].query("split == 'test'")
     saved = recording.findings.models(recording.study)["m"]
-    risks = saved.risk(read_rows(recording.study, test).values)[:, 0]
+    risks = saved.predictions(read_rows(recording.study, test).values)[:, 0]
     assert (abs(solved - np.mean((risks - test.died) ** 2)) < 1e-3) != guarded
     assert recording.results["sites_left_out_of_all"] == ["D"] * guarded
 

@@ -9,8 +9,9 @@ import synthetic
 from fedcohort import examples
 from fedcohort.examples import dealt_cleveland
 from fedcohort_client.sources import read_rows
+from fedcohort_core.protocol.method import run_alone
 from fedcohort_core.site.site import Site
-from fedcohort_strategies import prepare
+from fedcohort_strategies.prepare.standardise import Moments, Standardise
 from fedcohort_strategies.selection.screening import SEARCHES
 from fedcohort_strategies.selection.subsets import Discriminant
 from synthetic import metric, number, run, study
@@ -28,7 +29,7 @@ def test_a_search_ends_near_the_exhaustive_optimum(search):
     table, frame = cleveland()
     parsed = synthetic.parse(table)
     site = Site(parsed, read_rows(parsed, frame), b"")
-    prepare(parsed, lambda method, state: fit_alone(method, state, site), 10)
+    run_alone(Standardise(parsed), Moments(10, np.empty((parsed.replicates, 0))), site)
     given = (
         site.inputs(0),
         site.rows.outcome,

@@ -26,12 +26,12 @@ from fedcohort_core.protocol import envelope
 from fedcohort_core.protocol.handshake import Hello
 from fedcohort_core.protocol.kit import Kit
 from fedcohort_core.protocol.refusals import Refusal
-from fedcohort_core.saved.saved_model import SavedModel
-from fedcohort_core.study.study import Study
 from fedcohort_server import run_folder
 from fedcohort_server.deployment import deployed
 from fedcohort_server.external import study_text
 from fedcohort_server.queue_grid import InProcessGrid
+from fedcohort_strategies.designs.choice import design_of
+from fedcohort_strategies.studies import load_saved_model, read_study
 from optional import needs_tenseal
 from processes import cli
 from stored.seeded_encoder import seeded_weights
@@ -75,7 +75,7 @@ def run_again(federation, earlier, new_run=False):
         coordinator.run_on(InProcessGrid(sites))
     for responder in sites.values():
         responder.hospital.store.close()
-    return run_folder.read_results(federation / "again")
+    return run_folder.read(federation / "again")[1].to_json()
 
 
 def history(federation, site="A"):
@@ -85,7 +85,7 @@ def history(federation, site="A"):
 
 @pytest.mark.parametrize(("path", "digest"), read_json(STORED / "studies/digests.json").items())
 def test_a_study_keeps_its_digest(path, digest):
-    assert Study.read(STORED / path).digest == digest
+    assert read_study(STORED / path).digest == digest
 
 
 @pytest.mark.parametrize("model", ["run/models/logistic", "run/models/mlp", "private-run/models/m"])
@@ -125,7 +125,7 @@ def test_a_model_is_exported_and_validated_as_it_predicts(federation):
 
 def test_a_runs_spline_is_read_in_harrells_basis(federation):
     results, rows = (
-        run_folder.read_results(federation / "run"),
+        run_folder.read(federation / "run")[1].to_json(),
         pd.read_csv(federation / "A.csv").dropna(),
     )
     table = tomllib.loads((federation / "run/study.toml").read_text())
@@ -139,8 +139,8 @@ def test_a_runs_spline_is_read_in_harrells_basis(federation):
 
 @pytest.mark.parametrize("model", ["run/models/mlp", "private-run/models/m"])
 def test_a_model_has_the_study_that_made_it(federation, model):
-    made_by = Study.read((federation / model).parents[1] / "study.toml")
-    assert SavedModel.load(federation / model).study.digest == made_by.digest
+    made_by = read_study((federation / model).parents[1] / "study.toml")
+    assert load_saved_model(federation / model).study.digest == made_by.digest
 
 
 @needs_tenseal
@@ -176,8 +176,8 @@ def test_the_report_of_a_run_is_rebuilt(stored, run):
 
 @pytest.mark.parametrize(("path", "digest"), read_json(STORED / "studies/digests.json").items())
 def test_a_study_is_rebuilt_from_its_canonical_form(path, digest):
-    table = json.loads(Study.read(STORED / path).canonical)
-    assert Study.from_canonical(table, path).digest == digest
+    table = json.loads(read_study(STORED / path).canonical)
+    assert design_of(table).from_canonical(table, path).digest == digest
 
 
 def test_the_kits_open(federation):

@@ -9,10 +9,8 @@ import public
 import synthetic
 from bench import Bench
 from fedcohort_client.policy import Policy
-from fedcohort_core.protocol import stages
 from fedcohort_core.protocol.refusals import Refusal
 from fedcohort_core.site.splits import generator
-from fedcohort_strategies.dense import trainer
 from synthetic import hospitals, metric, run, study
 from test_gate import put
 from test_kernel import flat, torch_model
@@ -77,7 +75,7 @@ def test_a_strategy_equals_its_plain_reference(settings):
     settings = settings | {"rounds": 4, "learning_rate": RATE}
     bench = Bench(study({"m": {"type": "mlp", "hidden": [5], **settings}}), hospitals())
     scaling, found = bench.train()
-    method = trainer(bench.study, stages.training(bench.study, "m")[0])
+    method = bench.study.models["m"].trainer(bench.study, "m")
     for r, start in enumerate(method.first_weights(scaling)):
         sites = []
         for site in (responder.hospital.site for responder in bench.sites.values()):

@@ -6,8 +6,8 @@ import pytest
 import synthetic
 from bench import Bench
 from fedcohort import InputError, examples
-from fedcohort_core.study.study import Study
 from fedcohort_strategies.models.mlp.model import Mlp
+from fedcohort_strategies.studies import study_from_toml
 from synthetic import number
 
 HEART = examples.HEART_STUDY.read_text()
@@ -39,14 +39,14 @@ HEART = examples.HEART_STUDY.read_text()
 def test_a_wrong_study_is_refused_with_the_cause(old, new, message):
     assert old in HEART
     with pytest.raises(InputError) as error:
-        Study.from_toml(HEART.replace(old, new, 1), "study.toml")
+        study_from_toml(HEART.replace(old, new, 1), "study.toml")
     assert message in str(error.value)
 
 
 def test_the_digest_follows_meaning_not_layout():
-    digest = Study.from_toml(HEART, "a").digest
-    assert Study.from_toml(HEART + "\nseed = 0  # restated", "b").digest == digest
-    assert Study.from_toml(HEART + "\nseed = 1", "c").digest != digest
+    digest = study_from_toml(HEART, "a").digest
+    assert study_from_toml(HEART + "\nseed = 0  # restated", "b").digest == digest
+    assert study_from_toml(HEART + "\nseed = 1", "c").digest != digest
 
 
 def test_terms_skip_each_reference_level():
@@ -64,7 +64,7 @@ def test_studies_with_one_digest_train_one_model(strategy):
             synthetic.study({"m": settings}, repeats=1), synthetic.hospitals((60, 50, 40))
         )
         assert (
-            Study.from_canonical(json.loads(bench.study.canonical), "a").digest
+            type(bench.study).from_canonical(json.loads(bench.study.canonical), "a").digest
             == bench.study.digest
         )
         return bench.study.digest, bench.train()[1].tobytes()

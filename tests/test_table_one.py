@@ -1,5 +1,4 @@
 import itertools
-import json
 import tomllib
 
 import numpy as np
@@ -15,8 +14,8 @@ from fedcohort_core import arrays
 from fedcohort_core.disclosure import rounded
 from fedcohort_core.protocol import envelope
 from fedcohort_core.protocol.envelope import Envelope
+from fedcohort_core.results.results import Results
 from fedcohort_server import page
-from fedcohort_server.conduct import conduct
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +35,7 @@ def heart():
 
     bench = Bench(table, sites, record)
     bench.grid.roll.agree_keys()
-    results = conduct(bench.study, bench.driver, None).results
+    results = bench.conduct().results.to_json()
     for rows in sites.values():
         rows["num"] = np.where(rows.num > 0, "positive", "negative")
     return bench.study, results, sites, clear
@@ -112,7 +111,7 @@ def test_no_small_count_can_be_read_or_pinned_by_subtraction(heart):
         assert (low <= high).all()
         assert not ((low == high) & (low >= 1) & (low <= 9)).any(), name
 
-    published = page.render(study, json.loads(json.dumps(results)))["tables/table-1.csv"]
+    published = page.render(study, Results.model_validate(results))["tables/table-1.csv"]
     shown = [
         cell for line in published.splitlines() if "median" not in line for cell in line.split(",")
     ]

@@ -17,9 +17,9 @@ from fedcohort_core.site import splits
 from fedcohort_core.site.blinding import Blinding, inner_product
 from fedcohort_core.site.splits import TEST
 from fedcohort_core.study.encoding import standardise
-from fedcohort_server import conduct
 from fedcohort_strategies.dense.kernel import Stack
-from fedcohort_strategies.prepare import rare_terms
+from fedcohort_strategies.dense.settings import network_of
+from fedcohort_strategies.prepare import coverage, rare_terms
 from fedcohort_strategies.regression import gram
 from fedcohort_strategies.regression.derivatives import from_upper
 from recording import Recording
@@ -122,7 +122,7 @@ def test_a_twin_without_a_fold_learns_nothing_from_a_rare_term(guarded, monkeypa
     recording = with_rare_terms(12, 1, type="mlp", hidden=[4], strategy="fedsgd", l2=0)
     recording.train()
     term = recording.study.encoding.terms.index("troponin")
-    first_layer, _ = recording.study.network("m").layers(
+    first_layer, _ = network_of(recording.study, "m").layers(
         recording.all("Update")[0].total["weights"]
     )
     saved, _, twin, _ = first_layer[..., term].any(axis=1)
@@ -144,7 +144,7 @@ def test_an_interaction_does_not_single_out_the_one_holder_outside_it():
 def test_a_rare_class_is_not_split(guarded, monkeypatch):
     """The saved model's first gradient less a repeat's would add up three patients' rows."""
     if not guarded:
-        monkeypatch.setattr(conduct, "untested_classes", lambda *_: np.zeros(2, dtype=bool))
+        monkeypatch.setattr(coverage, "untested_classes", lambda *_: np.zeros(2, dtype=bool))
     frame = synthetic.patients(600, 0).assign(died=0)
     frame.loc[:11, "died"] = 1
     recording = Recording(study(), dealt(frame)).run()
@@ -206,11 +206,14 @@ def test_rounded_means_change_no_risk_of_a_complete_row():
     sites = hospitals()
     sites["A"].loc[::5, ["age", "ward"]] = None
     recording = Recording(study({"m": synthetic.QUICK_MLP}), sites).run()
-    scaling, saved = recording.findings.scaling, recording.findings.models(recording.study)["m"]
+    scaling, saved = (
+        recording.findings.history.scaling,
+        recording.findings.models(recording.study)["m"],
+    )
     exact = {"mean": scaling.mean[0], "factor": scaling.factor[0]}
-    exact = replace(saved, weights=recording.findings.weights["m"][0], **exact)
+    exact = replace(saved, weights=recording.findings.history.parameters("m")[0], **exact)
     values = read_rows(recording.study, recording.frame).values
-    error = np.abs(saved.risk(values) - exact.risk(values))[:, 0]
+    error = np.abs(saved.predictions(values) - exact.predictions(values))[:, 0]
     assert error[~np.isnan(values).any(axis=1)].max() < 1e-12
     assert 0 < error.max() < 0.002
 
@@ -271,7 +274,7 @@ def test_blinded_parts_add_up_to_a_comparison_and_a_product(sites):
 
 def rows_read_from_updates(recording):
     """Those whose inputs are a hidden neuron's change between two requests, over its bias's."""
-    network, scaling = recording.study.network("m"), recording.one("Adopt").request
+    network, scaling = network_of(recording.study, "m"), recording.one("Adopt").request
     weights = np.array([exchange.request.weights[0] for exchange in recording.all("Update")])
     changes = np.diff(network.layers(weights.astype(float))[0], axis=0)
     changes = changes[np.abs(changes[..., -1]) > 1e-5]

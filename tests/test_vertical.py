@@ -20,9 +20,9 @@ from fedcohort_core import arrays
 from fedcohort_core.site.splits import HOLDOUT
 from fedcohort_strategies.designs.vertical import parts, weights
 from fedcohort_strategies.designs.vertical.encryption.products import PublicKey, SecretKey
-from fedcohort_strategies.designs.vertical.share import Share
 from fedcohort_strategies.designs.vertical.training.encoder import Encoder
 from fedcohort_strategies.designs.vertical.training.schedule import Schedule
+from fedcohort_strategies.studies import load_share
 from processes import cli, until, write_study
 from synthetic import metric
 
@@ -257,7 +257,7 @@ def test_a_deployment_survives_kills_and_then_predicts_jointly(deploy, tmp_path)
         with closing(Store.read_only(deployment.kit(site))) as store:
             pair[at] = replace(pair[at], secret=store.secret)
     vertical.talk(*pair)
-    resumed = sum(Share.load(folder).tensors["weights.share"] for folder in shares.values())
+    resumed = sum(load_share(folder).tensors["weights.share"] for folder in shares.values())
     np.testing.assert_allclose(resumed, vertical.layer_weights(*pair), atol=1e-4)
 
     new = {"clinic": data["clinic"][:5].drop(columns="died"), "lab": data["lab"]}
