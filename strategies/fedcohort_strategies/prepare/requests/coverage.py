@@ -9,7 +9,10 @@ from fedcohort_core.study.study import Study
 
 
 class TestedClasses(Request):
-    """untested: [class], whether its patients are too few to split, and so stay in training."""
+    """Asks whether the site has a test patient of each class.
+
+    untested: [class], whether its patients are too few to split, and so stay in training.
+    """
 
     sends = "blinded counts, which tell only whether any site has a test patient of each class"
     untested: np.ndarray
@@ -20,7 +23,10 @@ class TestedClasses(Request):
 
 
 class ShowsResults(Request):
-    """present: [class], whether the federation has a test patient of it."""
+    """Asks whether the site has enough test patients of each class to show results of its own.
+
+    present: [class], whether the federation has a test patient of it.
+    """
 
     release = "each"
     sends = "whether the site has enough test patients for results of its own"
@@ -32,7 +38,7 @@ class ShowsResults(Request):
 
 
 class SmallSites(Request):
-    """The counts are of the sites that show no results, and of those that do."""
+    """Asks whether the sites that show no results, and those that do, have enough patients."""
 
     sends = "blinded counts, which tell only whether the small sites together have enough patients"
     min_cell: int
@@ -44,7 +50,10 @@ class SmallSites(Request):
 
 
 class SubgroupCells(Request):
-    """blend: whether the sites that show no results are in the totals."""
+    """Asks whether each subgroup has enough of each class, and differs enough from the others.
+
+    blend: whether the sites that show no results are in the totals.
+    """
 
     sends = "blinded counts, which tell only whether each subgroup has enough test patients"
     min_cell: int
@@ -57,7 +66,10 @@ class SubgroupCells(Request):
 
 
 class Remainders(Request):
-    """shown: [subgroup] flags. A partition's remainder is in none of its shown subgroups."""
+    """Asks about each partition's remainder: the test patients in none of its shown subgroups.
+
+    shown: [subgroup] flags.
+    """
 
     sends = "the shown subgroups' sizes, and blinded counts of the test patients outside them"
     min_cell: int
@@ -74,7 +86,7 @@ class Remainders(Request):
 
 
 class SetCoverage(Request):
-    """The fields of `Coverage` that a site needs."""
+    """Tells the site which sites and subgroups the totals cover. The fields are `Coverage`'s."""
 
     sends = "an empty receipt for the sites and subgroups that the totals cover"
     blend: bool

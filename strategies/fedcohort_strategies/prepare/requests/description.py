@@ -15,6 +15,8 @@ TABLE_BINS = 64
 
 
 class SiteSize(Request):
+    """Asks how many rows the site analyses, and how many it dropped."""
+
     release = "each"
     counts = ("excluded",)
     sends = "the number of rows, and of incomplete rows that were dropped"
@@ -25,6 +27,8 @@ class SiteSize(Request):
 
 
 class Attrition(Request):
+    """Asks how many patients each rule of the cohort removed at the site."""
+
     release = "each"
     counts = ("removed",)
     sends = "rounded counts of the patients that each rule removed, and of unmapped codes and units"
@@ -36,6 +40,8 @@ class Attrition(Request):
 
 
 class Headcount(Request):
+    """Asks for the training patients of each replicate, and whether any row is a test row."""
+
     sends = "the number of training patients, in all and in each class"
 
     @classmethod
@@ -45,6 +51,8 @@ class Headcount(Request):
 
 
 class BandVotes(Request):
+    """Asks in which band each feature's spread and missing share fall at the site."""
+
     sends = "for each feature, a vote for the coarse band of its spread and of its missing share"
 
     @classmethod
@@ -53,7 +61,10 @@ class BandVotes(Request):
 
 
 class Compare(Request):
-    """sites: the total of the votes."""
+    """Gives the site all the votes, so that it can tell whether it is unlike the others.
+
+    sites: [kind, feature, band], the total of the `BandVotes`.
+    """
 
     sends = "an empty receipt for the other sites' votes"
     sites: np.ndarray
@@ -64,6 +75,8 @@ class Compare(Request):
 
 
 class SiteTable(Request):
+    """Asks for the site's own column of Table 1."""
+
     release = "each"
     counts = ("levels", "missing")
     sends = "the site's column of Table 1: rounded counts, and each number's quartiles"
@@ -80,7 +93,10 @@ class SiteTable(Request):
 
 
 class TableCells(Request):
-    """grid: [number, cell - 1], from which `shared_bins` are made."""
+    """Asks which levels, and which ranges of each number, have enough patients to be counted.
+
+    grid: [number, bin - 1], from which `shared_bins` are made.
+    """
 
     sends = "blinded counts, which tell only whether a level or a range has enough patients"
     min_cell: int
@@ -94,7 +110,10 @@ class TableCells(Request):
 
 
 class TableTotals(Request):
-    """common: [cell] flags. cuts: [number, bin - 1], padded with infinity."""
+    """Asks for the counts behind Table 1's column of all sites together.
+
+    common: [cell] flags. cuts: [number, bin - 1], padded with infinity.
+    """
 
     sends = "the counts of each common level, of missing values, and in bins of min_cell or more"
     common: np.ndarray
@@ -113,7 +132,11 @@ class TableTotals(Request):
 
 
 class Contrasts(Request):
-    """shares: [cell] of each level in the federation. cuts. ranks: [number, bin], centred."""
+    """Asks for the site's terms of the statistics that test whether the sites differ.
+
+    shares: [cell] of each level in the federation. cuts: as in `TableTotals`.
+    ranks: [number, bin], centred.
+    """
 
     sends = "the site's share of each chi-square and Kruskal-Wallis statistic"
     shares: np.ndarray
@@ -126,6 +149,8 @@ class Contrasts(Request):
 
 
 def table_shape(study: Study) -> tuple[int, int]:
-    """The levels of all categories and of the outcome; and the numbers."""
-    levels = [len(f.levels) for f in study.features.values() if isinstance(f, Category)]
-    return sum(levels) + len(study.outcome.groups), len(study.features) - len(levels)
+    """Count Table 1's cells (the levels of all categories and of the outcome) and its numbers."""
+    categories = [feature for feature in study.features.values() if isinstance(feature, Category)]
+    cells = sum(len(category.levels) for category in categories) + len(study.outcome.groups)
+    numbers = len(study.features) - len(categories)
+    return cells, numbers

@@ -25,6 +25,8 @@ def quantile_targets(study: Study, stage: Stage) -> list[tuple[int, float]]:
 
 
 class ValueCounts(Request):
+    """Asks how many patients have a value, from which each quantile's rank follows."""
+
     sends = "the number of patients with a value of each number whose quantiles are wanted"
 
     @classmethod
@@ -33,7 +35,10 @@ class ValueCounts(Request):
 
 
 class CountsBelowCuts(Request):
-    """low, high, rank: [replicate, target]. The trial points divide the bracket into sections."""
+    """Asks whether the patients at or below each trial point reach a quantile's rank.
+
+    low, high, rank: [replicate, target]. The trial points divide the bracket into sections.
+    """
 
     wire_name = "Below"
     times = 14
@@ -49,14 +54,20 @@ class CountsBelowCuts(Request):
 
 
 def count_parts(study: Study) -> int:
-    """A replicate's training rows, its test rows, all rows, and each fold if any is left out."""
+    """Count the parts of a replicate's rows in which a term needs enough holders.
+
+    They are its training rows, its test rows, all rows, and each fold if any is left out.
+    """
     if any(model.leaves_folds_out(study, name) for name, model in study.models.items()):
         return 3 + FOLDS
     return 3
 
 
 class TermPatientCounts(Request):
-    """quantiles: [replicate, target]"""
+    """Asks whether enough patients hold each term, and for the training rows of each class.
+
+    quantiles: [replicate, target].
+    """
 
     wire_name = "Holders"
     sends = "training rows by class, and blinded counts that tell only whether a term is rare"
@@ -66,15 +77,19 @@ class TermPatientCounts(Request):
     @classmethod
     def reply_shape(cls, study: Study, stage: Stage) -> Shapes:
         replicates = len(stage.replicates)
+        limited_features = len(study.features) if study.preprocessing.max_missing < 1 else 0
         return {
             "classes": (replicates, len(study.outcome.groups)),
-            "observed": (replicates, len(study.features) * (study.preprocessing.max_missing < 1)),
+            "observed": (replicates, limited_features),
             "holders": (replicates, count_parts(study), len(study.encoding.terms)),
         }
 
 
 class References(Request):
-    """common: [replicate, term]. A reference is whoever holds none of a group's common terms."""
+    """Asks whether enough patients are in each reference: with none of a group's common terms.
+
+    common: [replicate, term] flags.
+    """
 
     sends = "blinded counts, which tell only whether a reference level is rare"
     min_cell: int
@@ -83,7 +98,8 @@ class References(Request):
 
     @classmethod
     def reply_shape(cls, study: Study, stage: Stage) -> Shapes:
-        encoding, parts = study.encoding, (len(stage.replicates), count_parts(study))
+        encoding = study.encoding
+        parts = len(stage.replicates), count_parts(study)
         return {
             "references": (*parts, len(encoding.groups) + len(encoding.nested)),
             "occupied": (*parts, len(encoding.nested)),
@@ -91,8 +107,9 @@ class References(Request):
 
 
 class Sums(Request):
-    """kept, mean: [replicate, term]. The mean is empty in round 0, which finds it.
+    """Asks for the counts and the sums from which each term's mean follows.
 
+    kept: [replicate, term], the terms to add up. mean: the same shape, but empty in round 0.
     Round 1 is for the terms of splines and interactions, which are built from imputed values.
     """
 
@@ -108,7 +125,10 @@ class Sums(Request):
 
 
 class Squares(Request):
-    """kept, mean: [replicate, term]"""
+    """Asks for the sums of squares about the mean, from which each number's spread follows.
+
+    kept: [replicate, term], the terms to add up. mean: [replicate, term].
+    """
 
     sends = "each number's sum of squares about the federation's mean"
     quantiles: np.ndarray
@@ -121,7 +141,7 @@ class Squares(Request):
 
 
 class SetScaling(Request):
-    """The fields of `Scaling`."""
+    """Tells the site the means and spreads to standardise with. The fields are `Scaling`'s."""
 
     wire_name = "Adopt"
     sends = "an empty receipt for the federation's means and spreads"
