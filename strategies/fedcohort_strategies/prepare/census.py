@@ -1,6 +1,7 @@
 """How many patients there are, and whether they are enough to train and test on."""
 
 from dataclasses import dataclass, replace
+from enum import IntEnum
 
 import numpy as np
 
@@ -24,11 +25,20 @@ from fedcohort_core.study.study import Study
 from fedcohort_strategies.prepare.requests.description import Attrition, Headcount, SiteSize
 
 
+class Step(IntEnum):
+    """The exchanges of a census, in order. A study with no cohort rules skips the first."""
+
+    ATTRITION = 0
+    SITE_SIZE = 1
+    HEADCOUNT = 2
+
+
 @dataclass(frozen=True)
 class Counts:
-    """The census so far.
+    """The rows and patients that the census has counted so far.
 
-    rows, excluded: [site], and removed: [site, step], NaN where withheld.
+    step: how many exchanges are done.
+    rows, excluded: [site], and removed: [site, cohort step], NaN where withheld.
     trained: [replicate, class] patients, as the splits were drawn.
     patients: of the saved model, each once however many classes their rows have.
     """
@@ -58,10 +68,15 @@ class Census(Method[Counts]):
         return Counts(history.min_cell)
 
     def ask(self, state: Counts) -> Request | None:
-        kinds: list[type[Request]] = [SiteSize, Headcount]
-        if self.study.cohort:
-            kinds.insert(0, Attrition)
-        return kinds[state.step](stage=self.stage.name) if state.step < len(kinds) else None
+        first_step = Step.ATTRITION if self.study.cohort else Step.SITE_SIZE
+        match first_step + state.step:
+            case Step.ATTRITION:
+                return Attrition(stage=self.stage.name)
+            case Step.SITE_SIZE:
+                return SiteSize(stage=self.stage.name)
+            case Step.HEADCOUNT:
+                return Headcount(stage=self.stage.name)
+        return None
 
     def tell(self, state: Counts, answer: Arrays) -> Counts:
         state = replace(state, step=state.step + 1)
@@ -86,9 +101,9 @@ class Census(Method[Counts]):
         if isinstance(request, SiteSize):
             dropped = resting_on(rows.excluded, excluded=np.array(rows.excluded))
             return resting_on(rows.patients, rows=np.array(len(rows))) | dropped
-        tested = (site.drawn_roles[self.study.tested] == TEST).any()
+        has_test_rows = (site.drawn_roles[self.study.tested] == TEST).any()
         patients = rows.count_patients(site.drawn_roles[0] != TEST)
-        return named(trained=training_patients(site), patients=patients, tested=tested)
+        return named(trained=training_patients(site), patients=patients, tested=has_test_rows)
 
     def conclude(self, state: Counts, history: History) -> None:
         history.put(state)
@@ -178,11 +193,12 @@ def _notes_on_exposure(study: Study, sites: int) -> list[str]:
 
 
 def training_patients(site: Site) -> Array:
-    """[replicate, class], as the splits were drawn."""
-    return np.array([patients_by_class(site, role != TEST) for role in site.drawn_roles])
+    """Count a site's training patients, as the splits were drawn. Returns [replicate, class]."""
+    return np.array([patients_by_class(site, roles != TEST) for roles in site.drawn_roles])
 
 
 def patients_by_class(site: Site, chosen: Array) -> Array:
-    """chosen: [row] flags. Returns [class]: the distinct patients among those rows."""
-    rows, classes = site.rows, range(len(site.study.outcome.groups))
+    """Count the distinct patients of each class among some rows. chosen: [row] flags."""
+    rows = site.rows
+    classes = range(len(site.study.outcome.groups))
     return np.array([rows.count_patients(chosen & (rows.outcome == index)) for index in classes])

@@ -14,6 +14,7 @@ The counts are blinded, so the coordinator learns these decisions and no small c
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from enum import IntEnum
 
 import numpy as np
 
@@ -24,6 +25,7 @@ from fedcohort_core.protocol.method import Method
 from fedcohort_core.protocol.request import Request
 from fedcohort_core.results import names
 from fedcohort_core.results.results import Results
+from fedcohort_core.site.blinding import Blinding
 from fedcohort_core.site.rows import Rows
 from fedcohort_core.site.site import Site
 from fedcohort_core.site.splits import TEST, untested_classes
@@ -31,22 +33,34 @@ from fedcohort_core.study.study import Study
 from fedcohort_strategies.prepare.census import Counts, patients_by_class
 from fedcohort_strategies.prepare.requests import coverage
 
-CLASSES, SITES, SMALL_SITES, SUBGROUPS, REMAINDERS, ANNOUNCE, DONE = range(7)
+
+class Step(IntEnum):
+    """The exchanges that settle the coverage, in order."""
+
+    CLASSES = 0
+    SITES = 1
+    SMALL_SITES = 2
+    SUBGROUPS = 3
+    REMAINDERS = 4
+    ANNOUNCE = 5
+    DONE = 6
 
 
 @dataclass(frozen=True)
 class Coverage:
-    """
+    """The classes, sites and subgroups that have enough test patients for results.
+
     untested, present: [class], whether it stays in training, and whether it has a test patient.
     shows: [site], whether it has results of its own.
-    blend: whether the other sites are in the totals. has_totals, has_within: whether there are any.
+    blend: whether the other sites are in the totals.
+    has_totals, has_within: whether there are results on all test rows, and means within sites.
     shown_subgroups, takes_remainder, ranking_only: [subgroup] flags.
     has_remainder: [partition], whether some patients stay outside its shown subgroups.
     """
 
     min_cell: int
     untested: Array
-    step: int = CLASSES
+    step: int = Step.CLASSES
     present: Array = unknown()
     shows: Array = unknown()
     blend: bool = False
@@ -59,7 +73,7 @@ class Coverage:
 
     @property
     def covered(self) -> Array:
-        """[site]: whether its test rows are in the totals."""
+        """Whether each site's test rows are in the totals, as [site] flags."""
         return np.asarray((self.shows | self.blend) & self.has_totals)
 
 
@@ -82,79 +96,67 @@ class Cover(Method[Coverage]):
         return Coverage(history.min_cell, untested)
 
     def ask(self, state: Coverage) -> Request | None:
-        stage, min_cell = self.stage.name, state.min_cell
-        return (
-            coverage.TestedClasses(stage=stage, untested=state.untested),
-            coverage.ShowsResults(stage=stage, present=state.present),
-            coverage.SmallSites(stage=stage, min_cell=min_cell),
-            coverage.SubgroupCells(stage=stage, min_cell=min_cell, blend=state.blend),
-            coverage.Remainders(stage=stage, min_cell=min_cell, shown=state.shown_subgroups),
-            coverage.SetCoverage(
-                stage=stage,
-                blend=state.blend,
-                has_within=state.has_within,
-                shown_subgroups=state.shown_subgroups,
-                takes_remainder=state.takes_remainder,
-            ),
-            None,
-        )[state.step]
+        stage = self.stage.name
+        min_cell = state.min_cell
+        match state.step:
+            case Step.CLASSES:
+                return coverage.TestedClasses(stage=stage, untested=state.untested)
+            case Step.SITES:
+                return coverage.ShowsResults(stage=stage, present=state.present)
+            case Step.SMALL_SITES:
+                return coverage.SmallSites(stage=stage, min_cell=min_cell)
+            case Step.SUBGROUPS:
+                return coverage.SubgroupCells(stage=stage, min_cell=min_cell, blend=state.blend)
+            case Step.REMAINDERS:
+                shown = state.shown_subgroups
+                return coverage.Remainders(stage=stage, min_cell=min_cell, shown=shown)
+            case Step.ANNOUNCE:
+                return coverage.SetCoverage(
+                    stage=stage,
+                    blend=state.blend,
+                    has_within=state.has_within,
+                    shown_subgroups=state.shown_subgroups,
+                    takes_remainder=state.takes_remainder,
+                )
+        return None
 
     def tell(self, state: Coverage, answer: Arrays) -> Coverage:
-        step, state = state.step, replace(state, step=state.step + 1)
-        if step == CLASSES:
-            return replace(state, present=answer["present"] > 0)
-        if step == SITES:
-            return replace(state, shows=answer["shows"] > 0)
-        if step == SMALL_SITES:
-            state = _with_sites(state, answer)
-            return state if self.study.subgroups else replace(state, step=ANNOUNCE)
-        if step == SUBGROUPS:
-            return _with_subgroups(state, answer)
-        return self._with_remainders(state, answer) if step == REMAINDERS else state
+        answered_step = state.step
+        state = replace(state, step=answered_step + 1)
+        match answered_step:
+            case Step.CLASSES:
+                return replace(state, present=answer["present"] > 0)
+            case Step.SITES:
+                return replace(state, shows=answer["shows"] > 0)
+            case Step.SMALL_SITES:
+                state = _with_sites(state, answer)
+                return state if self.study.subgroups else replace(state, step=Step.ANNOUNCE)
+            case Step.SUBGROUPS:
+                return _with_subgroups(state, answer)
+            case Step.REMAINDERS:
+                return self._with_remainders(state, answer)
+        return state
 
     def answer(self, request: Request, site: Site) -> Arrays:
         if isinstance(request, coverage.TestedClasses):
             site.keep_in_training(request.untested)
-        tested = (site.roles[self.study.tested] == TEST).any(axis=0)
-        patients, blinding = patients_by_class(site, tested), site.blinding(*request.exchange)
-        if isinstance(request, coverage.TestedClasses):
-            return {"present": blinding.at_least(patients, 1)}
-        if isinstance(request, coverage.ShowsResults):
-            fewest = patients[request.present].min() if request.present.sum() > 1 else 0
-            shows = fewest >= site.min_cell
-            site.memory["shows"] = named(shows=shows, present=request.present, fewest=fewest)
-            return resting_on(site.min_cell, shows=np.array(shows))
-        own = site.memory["shows"]
-        if isinstance(request, coverage.SmallSites):
-            return {
-                "with_every_class": np.array(own["fewest"] > 0 and not own["shows"]),
-                "hidden": blinding.at_least(patients * ~own["shows"], request.min_cell),
-                "shown": blinding.at_least(patients * own["shows"], request.min_cell),
-            }
-        if isinstance(request, coverage.SetCoverage):
-            site.memory["coverage"] = named(**request.model_dump(exclude={"stage", "round"}))
-            return {}
-        if isinstance(request, coverage.SubgroupCells):
-            site.memory["covered"] = named(covered=own["shows"] or request.blend)
-        members = subgroup_rows(site) & tested & site.memory["covered"]["covered"]
-        if isinstance(request, coverage.SubgroupCells):
-            cells = np.array([patients_by_class(site, rows) for rows in members])
-            least = np.reshape([1, request.min_cell], (2, 1, 1))
-            return {
-                "cells": blinding.at_least(cells, request.min_cell),
-                "apart": blinding.at_least(np.tile(_apart(site, members), (2, 1, 1)), least),
-            }
-        assert isinstance(request, coverage.Remainders)
-        outside = remainder_rows(self.study, members, request.shown) & tested
-        outside &= site.memory["covered"]["covered"]
-        sizes = np.array([site.rows.count_patients(rows) for rows in outside])
-        cells = np.array([patients_by_class(site, rows) for rows in outside])
-        least = np.reshape([1, request.min_cell], (2, 1))
-        return {
-            "sizes": np.array(list(map(site.rows.count_patients, members))) * request.shown,
-            "remainder": blinding.at_least(np.tile(sizes, (2, 1)), least),
-            "cells": blinding.at_least(cells, request.min_cell),
-        }
+        is_tested = (site.roles[self.study.tested] == TEST).any(axis=0)
+        patients = patients_by_class(site, is_tested)
+        blinding = site.blinding(*request.exchange)
+        match request:
+            case coverage.TestedClasses():
+                return {"present": blinding.at_least(patients, 1)}
+            case coverage.ShowsResults():
+                return _shows_results(request, site, patients)
+            case coverage.SmallSites():
+                return _small_sites(request, site, patients, blinding)
+            case coverage.SubgroupCells():
+                return _subgroup_cells(request, site, is_tested, blinding)
+            case coverage.Remainders():
+                return _remainders(request, site, is_tested, blinding)
+        assert isinstance(request, coverage.SetCoverage)
+        site.memory["coverage"] = named(**request.model_dump(exclude={"stage", "round"}))
+        return {}
 
     def conclude(self, state: Coverage, history: History) -> None:
         history.put(state)
@@ -169,13 +171,17 @@ class Cover(Method[Coverage]):
     def _with_remainders(self, state: Coverage, answer: Arrays) -> Coverage:
         exists, is_large = answer["remainder"] > 0
         is_sound = (answer["cells"][:, state.present] > 0).all(axis=1)
-        takes_remainder, ranking_only = np.zeros((2, len(self.study.subgroups)), dtype=bool)
+        takes_remainder = np.zeros(len(self.study.subgroups), dtype=bool)
+        ranking_only = np.zeros(len(self.study.subgroups), dtype=bool)
         for partition in np.flatnonzero(exists & ~is_sound):
             shown = np.flatnonzero(state.shown_subgroups & (partitions(self.study) == partition))
-            if len(shown) and is_large[partition]:
-                ranking_only[shown[answer["sizes"][shown].argmin()]] = True
-            elif len(shown):
-                takes_remainder[shown[answer["sizes"][shown].argmax()]] = True
+            if not len(shown):
+                continue
+            sizes = answer["sizes"][shown]
+            if is_large[partition]:
+                ranking_only[shown[sizes.argmin()]] = True
+            else:
+                takes_remainder[shown[sizes.argmax()]] = True
         return replace(
             state,
             takes_remainder=takes_remainder,
@@ -184,16 +190,65 @@ class Cover(Method[Coverage]):
         )
 
 
-def _with_sites(state: Coverage, answer: Arrays) -> Coverage:
-    def has_enough(name: str) -> bool:
-        return bool(state.present.sum() > 1 and (answer[name][state.present] > 0).all())
+def _shows_results(request: coverage.ShowsResults, site: Site, patients: Array) -> Arrays:
+    fewest = patients[request.present].min() if request.present.sum() > 1 else 0
+    shows = fewest >= site.min_cell
+    site.memory["shows"] = named(shows=shows, present=request.present, fewest=fewest)
+    return resting_on(site.min_cell, shows=np.array(shows))
 
-    are_many = bool(answer["with_every_class"] >= BLEND_SITES)
-    blend = has_enough("hidden") and (are_many or not state.shows.any())
-    has_totals = blend or has_enough("shown")
-    return replace(
-        state, blend=blend, has_totals=has_totals, has_within=are_many if blend else has_totals
-    )
+
+def _small_sites(
+    request: coverage.SmallSites, site: Site, patients: Array, blinding: Blinding
+) -> Arrays:
+    shows = site.memory["shows"]["shows"]
+    has_every_class = site.memory["shows"]["fewest"] > 0
+    return {
+        "with_every_class": np.array(has_every_class and not shows),
+        "hidden": blinding.at_least(patients * ~shows, request.min_cell),
+        "shown": blinding.at_least(patients * shows, request.min_cell),
+    }
+
+
+def _subgroup_cells(
+    request: coverage.SubgroupCells, site: Site, is_tested: Array, blinding: Blinding
+) -> Arrays:
+    site.memory["covered"] = named(covered=site.memory["shows"]["shows"] or request.blend)
+    members = subgroup_rows(site) & is_tested & site.memory["covered"]["covered"]
+    cells = np.array([patients_by_class(site, rows) for rows in members])
+    apart = np.tile(_apart(site, members), (2, 1, 1))
+    any_and_enough = np.reshape([1, request.min_cell], (2, 1, 1))
+    return {
+        "cells": blinding.at_least(cells, request.min_cell),
+        "apart": blinding.at_least(apart, any_and_enough),
+    }
+
+
+def _remainders(
+    request: coverage.Remainders, site: Site, is_tested: Array, blinding: Blinding
+) -> Arrays:
+    is_counted = is_tested & site.memory["covered"]["covered"]
+    members = subgroup_rows(site) & is_counted
+    remainders = remainder_rows(site.study, members, request.shown) & is_counted
+    subgroup_sizes = np.array([site.rows.count_patients(rows) for rows in members])
+    remainder_sizes = np.array([site.rows.count_patients(rows) for rows in remainders])
+    cells = np.array([patients_by_class(site, rows) for rows in remainders])
+    any_and_enough = np.reshape([1, request.min_cell], (2, 1))
+    return {
+        "sizes": subgroup_sizes * request.shown,
+        "remainder": blinding.at_least(np.tile(remainder_sizes, (2, 1)), any_and_enough),
+        "cells": blinding.at_least(cells, request.min_cell),
+    }
+
+
+def _with_sites(state: Coverage, answer: Arrays) -> Coverage:
+    def has_enough(patients: Array) -> bool:
+        return bool(state.present.sum() > 1 and (patients[state.present] > 0).all())
+
+    has_many_small_sites = bool(answer["with_every_class"] >= BLEND_SITES)
+    blend = has_enough(answer["hidden"]) and (has_many_small_sites or not state.shows.any())
+    has_totals = blend or has_enough(answer["shown"])
+    has_within = has_many_small_sites if blend else has_totals
+    return replace(state, blend=blend, has_totals=has_totals, has_within=has_within)
 
 
 def _with_subgroups(state: Coverage, answer: Arrays) -> Coverage:
@@ -206,7 +261,7 @@ def _with_subgroups(state: Coverage, answer: Arrays) -> Coverage:
 
 
 def _apart(site: Site, members: Array) -> Array:
-    """[subgroup, subgroup]: the patients who are in just one of the two."""
+    """Count the patients who are in just one of two subgroups. Returns [subgroup, subgroup]."""
     flags = site.rows.by_patient(members.T).astype(np.float32)
     only_first = flags.T @ (1 - flags)
     return np.asarray(only_first + only_first.T, dtype=float)
@@ -226,12 +281,12 @@ def described_patients(site: Site) -> Rows:
 
 
 def partitions(study: Study) -> Array:
-    """[subgroup]: the partition that each belongs to."""
+    """The partition that each subgroup belongs to, as [subgroup]."""
     return np.array([subgroup.partition for subgroup in study.subgroups], dtype=int)
 
 
 def subgroup_rows(site: Site) -> Array:
-    """[subgroup, row] flags, by the study's definitions."""
+    """Flag the rows of each subgroup, by the study's definitions. Returns [subgroup, row]."""
     members = np.zeros((len(site.study.subgroups), len(site.rows)), dtype=bool)
     for flags, subgroup in zip(members, site.study.subgroups, strict=True):
         values = site.rows.values[:, subgroup.feature]
@@ -240,18 +295,27 @@ def subgroup_rows(site: Site) -> Array:
 
 
 def remainder_rows(study: Study, members: Array, shown: Array) -> Array:
-    """[partition, row]: whether a row is in none of the partition's shown subgroups."""
+    """Flag the rows that are in none of a partition's shown subgroups. Returns [partition, row].
+
+    members: [subgroup, row] flags. shown: [subgroup] flags.
+    """
     belongs = partitions(study) == np.arange(len(study.validation.subgroups))[:, None]
-    return np.array([~members[own & shown].any(axis=0) for own in belongs])
+    return np.array([~members[in_partition & shown].any(axis=0) for in_partition in belongs])
 
 
 def covered_subgroups(site: Site) -> Array:
-    """[each subgroup and then each partition's remainder, row] flags, as the totals have them."""
-    study, told, members = site.study, site.memory["coverage"], subgroup_rows(site)
-    remainders = remainder_rows(study, members, told["shown_subgroups"])
-    for group in np.flatnonzero(told["takes_remainder"]):
-        members[group] |= remainders[study.subgroups[group].partition]
-    return np.vstack([members & told["shown_subgroups"][:, None], remainders])
+    """Flag the rows of each subgroup as the totals have them, with any remainder that it takes.
+
+    Returns [each subgroup and then each partition's remainder, row].
+    """
+    study = site.study
+    shown = site.memory["coverage"]["shown_subgroups"]
+    takes_remainder = site.memory["coverage"]["takes_remainder"]
+    members = subgroup_rows(site)
+    remainders = remainder_rows(study, members, shown)
+    for subgroup in np.flatnonzero(takes_remainder):
+        members[subgroup] |= remainders[study.subgroups[subgroup].partition]
+    return np.vstack([members & shown[:, None], remainders])
 
 
 def _notes(study: Study, left_out: list[str], state: Coverage) -> Iterator[str]:
@@ -275,17 +339,17 @@ def _notes(study: Study, left_out: list[str], state: Coverage) -> Iterator[str]:
             f"If a site that is left out of the results has fewer than {min_cell} test patients, "
             "Table 1's totals leave those patients out too."
         )
-    shown = names.subgroups(study)
+    titles = names.subgroups(study)
     flags = zip(study.subgroups, state.takes_remainder, state.ranking_only, strict=True)
     for subgroup, takes_remainder, ranking_only in flags:
         if takes_remainder:
             yield (
-                f'The subgroup "{shown[subgroup.name]}" includes the fewer than {min_cell} test '
+                f'The subgroup "{titles[subgroup.name]}" includes the fewer than {min_cell} test '
                 "patients who are in no other shown subgroup of that feature. Subtraction would "
                 "otherwise give them away."
             )
         if ranking_only:
             yield (
-                f'The subgroup "{shown[subgroup.name]}" has only its AUROC and observed over '
+                f'The subgroup "{titles[subgroup.name]}" has only its AUROC and observed over '
                 "expected. More would give away, by subtraction, the patients in no shown subgroup."
             )

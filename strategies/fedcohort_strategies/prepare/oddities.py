@@ -20,19 +20,28 @@ from fedcohort_core.study.study import Study
 from fedcohort_strategies.prepare.requests.description import BANDS, BandVotes, Compare
 
 KINDS = "spread", "missing share"
-# A band is half an octave of spread, or a twentieth of the patients. Far is so many bands.
-_MISSING_BANDS, _FAR = 20, (3, 7)
-_SIGNS = {
-    (0, 1): ("larger", "Check the unit, and any code for a missing value."),
-    (0, -1): ("smaller", "Check the unit."),
-    (1, 1): ("larger", "Check the export."),
-    (1, -1): ("smaller", "Check that no code for a missing value is read as a value."),
+_SPREAD = 0
+_MISSING = 1
+# A band is half an octave of spread, or a twentieth of the patients.
+_MISSING_BANDS = 20
+# For each of the KINDS, a site is far from another if they are so many bands apart.
+_FAR = 3, 7
+_LARGER = 1
+_SMALLER = -1
+_ADVICE = {
+    (_SPREAD, _LARGER): "Check the unit, and any code for a missing value.",
+    (_SPREAD, _SMALLER): "Check the unit.",
+    (_MISSING, _LARGER): "Check the export.",
+    (_MISSING, _SMALLER): "Check that no code for a missing value is read as a value.",
 }
 
 
 @dataclass(frozen=True)
 class Votes:
-    """sites: [kind, feature, band]"""
+    """The number of sites that voted for each band.
+
+    sites: [kind, feature, band]. told: whether the sites have been sent that total.
+    """
 
     sites: Array = unknown()
     told: bool = False
@@ -58,13 +67,12 @@ class SiteOutlierCheck(Method[Votes]):
         return Votes(answer["sites"]) if answer else Votes(state.sites, told=True)
 
     def answer(self, request: Request, site: Site) -> Arrays:
-        own = site.cached("description", self.stage, lambda: _bands(site))[..., None] == np.arange(
-            BANDS
-        )
+        bands = site.cached("description", self.stage, lambda: _bands(site))
+        site_votes = bands[..., None] == np.arange(BANDS)
         if isinstance(request, Compare):
-            site.memory["oddities"] = {"side": (_sides(request.sites) * own).sum(axis=-1)}
+            site.memory["oddities"] = {"side": (_sides(request.sites) * site_votes).sum(axis=-1)}
             return {}
-        return {"sites": own * 1.0}
+        return {"sites": site_votes.astype(float)}
 
     def publish(self, state: Votes, history: History, results: Results) -> None:
         results.odd_features = at_some_site(self.study, state)
@@ -74,42 +82,59 @@ class SiteOutlierCheck(Method[Votes]):
 
 
 def at_some_site(study: Study, votes: Votes) -> dict[str, list[str]]:
-    """By kind, the features in which some site is odd."""
-    odd = np.asarray((_sides(votes.sites) * votes.sites).any(axis=-1))
+    """List the features in which some site is odd, under the kind of oddity."""
+    odd_by_kind = np.asarray((_sides(votes.sites) * votes.sites).any(axis=-1))
     names = np.array(list(study.features), dtype=object)
-    return {kind: names[own].tolist() for kind, own in zip(KINDS, odd, strict=True)}
+    return {kind: names[is_odd].tolist() for kind, is_odd in zip(KINDS, odd_by_kind, strict=True)}
 
 
 def at_this_site(site: Site) -> list[str]:
-    """A sentence for each, for the steward."""
-    names, sides = np.array(list(site.study.features), object), site.memory["oddities"]["side"]
-    return [
-        f"The {KINDS[kind]} of {', '.join(odd)} is far {size} here than at most "
-        f"other sites. {advice}"
-        for (kind, side), (size, advice) in _SIGNS.items()
-        if (odd := [f'"{name}"' for name in names[sides[kind] == side]])
-    ]
+    """Tell the steward how this site's features are odd, in a sentence for each way."""
+    names = np.array(list(site.study.features), object)
+    sides = site.memory["oddities"]["side"]
+    sentences = []
+    for (kind, side), advice in _ADVICE.items():
+        if odd_features := [f'"{name}"' for name in names[sides[kind] == side]]:
+            size = "larger" if side == _LARGER else "smaller"
+            sentences.append(
+                f"The {KINDS[kind]} of {', '.join(odd_features)} is far {size} here than at most "
+                f"other sites. {advice}"
+            )
+    return sentences
 
 
 def _bands(site: Site) -> Array:
-    """[kind, feature]; -1 where the site has too few patients to vote."""
-    values, fewest = site.rows.first.values, 2 * site.min_cell
+    """The bands that the site votes for, as [kind, feature]; -1 where its patients are too few."""
+    values = site.rows.first.values
+    fewest_patients = 2 * site.min_cell
     bands = np.full((len(KINDS), values.shape[1]), -1)
-    for at, feature in enumerate(site.study.features.values()):
-        seen = (column := values[:, at].copy())[~np.isnan(column)]
-        if len(column) >= fewest:
-            bands[1, at] = round((1 - len(seen) / len(column)) * _MISSING_BANDS)
-        if isinstance(feature, Number) and len(seen) >= fewest and np.ptp(feature.range):
-            spread = np.abs(seen - seen.mean()).mean() / np.ptp(feature.range)
-            bands[0, at] = max(BANDS - 1 + round(2 * np.log2(max(spread, 1e-30))), 0)
+    for index, feature in enumerate(site.study.features.values()):
+        column = values[:, index].copy()
+        observed = column[~np.isnan(column)]
+        if len(column) >= fewest_patients:
+            missing_share = 1 - len(observed) / len(column)
+            bands[_MISSING, index] = round(missing_share * _MISSING_BANDS)
+        has_enough = len(observed) >= fewest_patients
+        if isinstance(feature, Number) and has_enough and np.ptp(feature.range):
+            mean_deviation = np.abs(observed - observed.mean()).mean()
+            spread = mean_deviation / np.ptp(feature.range)
+            half_octaves = round(2 * np.log2(max(spread, 1e-30)))
+            bands[_SPREAD, index] = max(BANDS - 1 + half_octaves, 0)
     return bands
 
 
-def _sides(sites: Array) -> Array:
-    """[kind, feature, band]: 1 if most others are far below a site in that band, -1 if above."""
+def _sides(votes: Array) -> Array:
+    """Whether a site in each band is far `_LARGER` or `_SMALLER` than most others, or else 0.
+
+    The votes and the result are [kind, feature, band].
+    """
     gap = np.arange(BANDS) - np.arange(BANDS)[:, None]
-    far, others = np.reshape(_FAR, (-1, 1, 1)), sites.sum(axis=-1, keepdims=True) - 1.0
-    below, above = (sites @ (side * gap >= far).astype(float) for side in (1, -1))
+    far = np.reshape(_FAR, (-1, 1, 1))
+    other_sites = votes.sum(axis=-1, keepdims=True) - 1.0
+    far_below = votes @ (gap >= far).astype(float)
+    far_above = votes @ (-gap >= far).astype(float)
     # Having less missing is seldom a fault, so it counts only against all the others.
-    above[1] *= above[1] >= others[1]
-    return np.asarray((below > others / 2).astype(int) - (above > others / 2))
+    far_above[_MISSING] *= far_above[_MISSING] >= other_sites[_MISSING]
+    is_larger = far_below > other_sites / 2
+    is_smaller = far_above > other_sites / 2
+    return np.asarray(is_larger.astype(int) - is_smaller)

@@ -7,6 +7,7 @@ are rare in the whole federation. Kruskal and Wallis's test ranks values by up t
 """
 
 from dataclasses import dataclass, replace
+from enum import IntEnum
 
 import numpy as np
 
@@ -34,9 +35,20 @@ from fedcohort_strategies.prepare.requests.description import (
 from fedcohort_strategies.prepare.table_results import variables
 
 
+class Step(IntEnum):
+    """The exchanges that make Table 1, in order."""
+
+    SITE_TABLES = 0
+    CELLS = 1
+    TOTALS = 2
+    CONTRASTS = 3
+
+
 @dataclass(frozen=True)
 class Description:
-    """A variable is a feature or, last, the outcome. A cell is one level of one variable.
+    """The figures of Table 1, as far as they have been gathered.
+
+    A variable is a feature or, last, the outcome. A cell is one level of one variable.
 
     occupied, common: [cell], whether any patient has it, and whether `min_cell` do.
     quartiles: [number, 3]. cuts: [number, bin - 1].
@@ -48,7 +60,7 @@ class Description:
 
     min_cell: int
     quartiles: Array
-    step: int = 0
+    step: int = Step.SITE_TABLES
     occupied: Array = unknown()
     common: Array = unknown()
     cuts: Array = unknown()
@@ -76,69 +88,69 @@ class TableOne(Method[Description]):
 
     def ask(self, state: Description) -> Request | None:
         stage = self.stage.name
-        if state.step == 0:
-            return SiteTable(stage=stage)
-        if state.step == 1:
-            return TableCells(stage=stage, min_cell=state.min_cell, grid=self._grid(state))
-        if state.step == 2:
-            return TableTotals(stage=stage, common=state.common, cuts=state.cuts)
-        if state.step == 3:
-            shares, ranks = self._shares(state), _centred_ranks(state)
-            return Contrasts(stage=stage, shares=shares, cuts=state.cuts, ranks=ranks)
+        match state.step:
+            case Step.SITE_TABLES:
+                return SiteTable(stage=stage)
+            case Step.CELLS:
+                return TableCells(stage=stage, min_cell=state.min_cell, grid=self._grid(state))
+            case Step.TOTALS:
+                return TableTotals(stage=stage, common=state.common, cuts=state.cuts)
+            case Step.CONTRASTS:
+                shares = self._shares(state)
+                ranks = _centred_ranks(state)
+                return Contrasts(stage=stage, shares=shares, cuts=state.cuts, ranks=ranks)
         return None
 
     def tell(self, state: Description, answer: Arrays) -> Description:
-        state = replace(state, step=state.step + 1)
-        if "halves" in answer:
-            is_cut = shared_bins.cuts(answer["halves"] > 0)
-            cuts = np.sort(np.where(is_cut, self._grid(state), np.inf))
-            occupied, common = answer["occupied"] > 0, answer["common"] > 0
-            return replace(state, occupied=occupied, common=common, cuts=cuts)
-        if "statistic" not in answer:
-            prefix = "site_" if "quartiles" in answer else ""
-            found: dict[str, Array] = {prefix + name: array for name, array in answer.items()}
-            return replace(state, **found)  # type: ignore[arg-type]
-        statistic, freedom = answer["statistic"].copy(), answer["sites"] - 1
-        shares, ranks = self._shares(state), _centred_ranks(state)
-        for index, at in variables(self.study):
-            if isinstance(at, slice):
-                freedom[index] *= np.count_nonzero(shares[at]) - 1
-            elif spread := state.bins[at] @ ranks[at] ** 2:
-                statistic[index] *= (state.bins[at].sum() - 1) / spread
-            else:
-                freedom[index] = 0
-        return replace(state, statistic=statistic, freedom=freedom)
+        answered_step = state.step
+        state = replace(state, step=answered_step + 1)
+        match answered_step:
+            case Step.SITE_TABLES:
+                return replace(
+                    state,
+                    site_patients=answer["patients"],
+                    site_levels=answer["levels"],
+                    site_missing=answer["missing"],
+                    site_quartiles=answer["quartiles"],
+                )
+            case Step.CELLS:
+                is_cut = shared_bins.cuts(answer["halves"] > 0)
+                cuts = np.sort(np.where(is_cut, self._grid(state), np.inf))
+                return replace(
+                    state, occupied=answer["occupied"] > 0, common=answer["common"] > 0, cuts=cuts
+                )
+            case Step.TOTALS:
+                return replace(
+                    state,
+                    levels=answer["levels"],
+                    missing=answer["missing"],
+                    holding=answer["holding"],
+                    bins=answer["bins"],
+                )
+        return self._with_tests(state, answer)
 
     def answer(self, request: Request, site: Site) -> Arrays:
         if isinstance(request, SiteTable):
-            return self._column(site.rows.first, len(site.rows))
+            return self._site_column(site.rows.first, len(site.rows))
         patients = described_patients(site)
-        assert isinstance(request, TableCells | TableTotals | Contrasts)
-        cuts = request.grid if isinstance(request, TableCells) else request.cuts
-        levels, bins = [], []
-        for index, at in variables(self.study):
-            seen = _seen(patients, index)
-            if isinstance(at, slice):
-                levels.append(np.bincount(seen.astype(int), minlength=at.stop - at.start))
-            else:
-                below = np.sort(seen).searchsorted(cuts[at], side="right")
-                bins.append(np.diff([0, *below, len(seen)]))
         if isinstance(request, TableCells):
+            levels, bins = self._count(patients, request.grid)
             blinding = site.blinding(*request.exchange)
-            halves = shared_bins.sums_in_halves(np.reshape(bins, (-1, TABLE_BINS)))
+            halves = shared_bins.sums_in_halves(bins)
             return {
-                "occupied": blinding.at_least(np.concatenate(levels), 1),
-                "common": blinding.at_least(np.concatenate(levels), request.min_cell),
+                "occupied": blinding.at_least(levels, 1),
+                "common": blinding.at_least(levels, request.min_cell),
                 "halves": blinding.at_least(halves, request.min_cell),
             }
+        assert isinstance(request, TableTotals | Contrasts)
+        levels, bins = self._count(patients, request.cuts)
         if isinstance(request, Contrasts):
-            return self._contrasts(request, np.concatenate(levels), bins)
-        missing = np.isnan(patients.values).sum(axis=0)
+            return self._contrasts(request, levels, bins)
         return {
-            "levels": np.concatenate(levels) * request.common,
-            "missing": missing,
+            "levels": levels * request.common,
+            "missing": np.isnan(patients.values).sum(axis=0),
             "holding": ~np.isnan(site.rows.values).all(axis=0),
-            "bins": np.reshape(bins, (-1, TABLE_BINS)),
+            "bins": bins,
         }
 
     def publish(self, state: Description, history: History, results: Results) -> None:
@@ -146,45 +158,86 @@ class TableOne(Method[Description]):
         for site, patients in zip(history.sites, state.site_patients, strict=True):
             results.sites[site].patients = whole(patients)
 
-    def _column(self, patients: Rows, rows: int) -> Arrays:
-        levels, quartiles, holders = [], [], []
-        for index, at in variables(self.study):
-            seen = _seen(patients, index)
-            if isinstance(at, slice):
-                levels.append(np.bincount(seen.astype(int), minlength=at.stop - at.start))
+    def _with_tests(self, state: Description, answer: Arrays) -> Description:
+        """Finish Pearson's statistic for each category, and Kruskal and Wallis's (1952) H."""
+        statistic = answer["statistic"].copy()
+        freedom = answer["sites"] - 1
+        shares = self._shares(state)
+        ranks = _centred_ranks(state)
+        for variable, place in variables(self.study):
+            if isinstance(place, slice):
+                freedom[variable] *= np.count_nonzero(shares[place]) - 1
+            elif total_sum_of_squares := state.bins[place] @ ranks[place] ** 2:
+                patients = state.bins[place].sum()
+                statistic[variable] *= (patients - 1) / total_sum_of_squares
             else:
-                quartiles.append(_quartiles(seen))
-                holders.append(len(seen) // 4)
+                freedom[variable] = 0
+        return replace(state, statistic=statistic, freedom=freedom)
+
+    def _count(self, patients: Rows, cuts: Array) -> tuple[Array, Array]:
+        """Count the patients of each level, [cell], and between the cuts, [number, bin]."""
+        levels = []
+        bins = []
+        for variable, place in variables(self.study):
+            values = _observed(patients, variable)
+            if isinstance(place, slice):
+                levels.append(_count_levels(values, place))
+            else:
+                below = np.sort(values).searchsorted(cuts[place], side="right")
+                bins.append(np.diff([0, *below, len(values)]))
+        return np.concatenate(levels), np.reshape(bins, (-1, TABLE_BINS))
+
+    def _site_column(self, patients: Rows, rows: int) -> Arrays:
+        levels = []
+        quartiles = []
+        quarter_sizes = []
+        for variable, place in variables(self.study):
+            values = _observed(patients, variable)
+            if isinstance(place, slice):
+                levels.append(_count_levels(values, place))
+            else:
+                quartiles.append(_quartiles(values))
+                quarter_sizes.append(len(values) // 4)
+        *feature_levels, classes = levels
         # Withheld results already tell that a class is small, so no class's count may add to that.
-        support = [*levels[:-1], np.full_like(levels[-1], levels[-1].min())]
+        behind_levels = np.concatenate([*feature_levels, np.full_like(classes, classes.min())])
+        behind_quartiles = np.reshape(quarter_sizes, (-1, 1))
         missing = np.isnan(patients.values).sum(axis=0)
         size = rows if rows == len(patients) else round(len(patients) / 5) * 5
         return (
-            resting_on(np.concatenate(support), levels=np.concatenate(levels))
-            | resting_on(np.reshape(holders, (-1, 1)), quartiles=np.reshape(quartiles, (-1, 3)))
+            resting_on(behind_levels, levels=np.concatenate(levels))
+            | resting_on(behind_quartiles, quartiles=np.reshape(quartiles, (-1, 3)))
             | resting_on(missing, missing=missing)
             | resting_on(len(patients), patients=np.array(size))
         )
 
-    def _contrasts(self, request: Contrasts, levels: Array, bins: list[Array]) -> Arrays:
-        statistic, rows = np.zeros((2, len(self.study.features) + 1))
-        for index, at in variables(self.study):
-            if isinstance(at, slice):
-                common = request.shares[at] > 0
-                observed = levels[at][common]
-                rows[index] = observed.sum()
-                if rows[index]:
-                    expected = request.shares[at][common] * rows[index]
-                    statistic[index] = ((observed - expected) ** 2 / expected).sum()
+    def _contrasts(self, request: Contrasts, levels: Array, bins: Array) -> Arrays:
+        """This site's term of each chi-square, and of the ranks' sum of squares between sites."""
+        statistic = np.zeros(len(self.study.features) + 1)
+        patients = np.zeros(len(statistic))
+        for variable, place in variables(self.study):
+            if isinstance(place, slice):
+                is_common = request.shares[place] > 0
+                observed = levels[place][is_common]
+                patients[variable] = observed.sum()
+                if patients[variable]:
+                    expected = request.shares[place][is_common] * patients[variable]
+                    statistic[variable] = ((observed - expected) ** 2 / expected).sum()
             else:
-                rows[index] = bins[at].sum()
-                statistic[index] = (bins[at] @ request.ranks[at]) ** 2 / max(rows[index], 1)
-        return {"statistic": statistic, "sites": rows > 0}
+                patients[variable] = bins[place].sum()
+                rank_sum = bins[place] @ request.ranks[place]
+                statistic[variable] = rank_sum**2 / max(patients[variable], 1)
+        return {"statistic": statistic, "sites": patients > 0}
 
     def _grid(self, state: Description) -> Array:
-        """[number, cell - 1]: even between the quartiles, and ever wider beyond them."""
-        numbers = [f for f in self.study.features.values() if isinstance(f, Number)]
-        quarter, grid = TABLE_BINS // 4, []
+        """The values at which a cut may fall: even between the quartiles, ever wider beyond.
+
+        Returns [number, bin - 1].
+        """
+        features = self.study.features.values()
+        numbers = [feature for feature in features if isinstance(feature, Number)]
+        quarter = TABLE_BINS // 4
+        grid = []
         for feature, (first, median, third) in zip(numbers, state.quartiles, strict=True):
             # Where most values are equal, only the declared range says how far the others go.
             reach = 8 * (third - first) or feature.range[1] - feature.range[0]
@@ -195,31 +248,38 @@ class TableOne(Method[Description]):
         return np.reshape(grid, (-1, TABLE_BINS - 1))
 
     def _shares(self, state: Description) -> Array:
+        """Each level's share of its variable's patients at all sites, as [cell]."""
         shares = state.levels.copy()
-        for _, at in variables(self.study):
-            if isinstance(at, slice):
-                shares[at] /= max(shares[at].sum(), 1)
+        for _, place in variables(self.study):
+            if isinstance(place, slice):
+                shares[place] /= max(shares[place].sum(), 1)
         return np.asarray(shares)
 
 
 def _centred_ranks(state: Description) -> Array:
-    """[number, bin]"""
+    """Each bin's midrank as a share of the patients, less a half. Returns [number, bin]."""
     return midranks(state.bins) - 0.5
 
 
 def values_of(rows: Rows, variable: int) -> Array:
+    """Each row's value of a feature, or its class if the variable is the outcome."""
     return rows.values[:, variable] if variable < rows.values.shape[1] else rows.outcome
 
 
-def _seen(rows: Rows, variable: int) -> Array:
+def _observed(rows: Rows, variable: int) -> Array:
     values = values_of(rows, variable)
     return np.asarray(values[~np.isnan(values)])
 
 
+def _count_levels(values: Array, cells: slice) -> Array:
+    return np.bincount(values.astype(int), minlength=cells.stop - cells.start)
+
+
 def _quartiles(values: Array) -> Array:
-    """To a hundredth of their spread or better, so that no long value leaves whole."""
+    """The quartiles, to a hundredth of their spread or better, so no long value leaves whole."""
     if not len(values):
         return np.full(3, np.nan)
-    found = np.percentile(values, [25, 50, 75])
-    scale = found[2] - found[0] or abs(found[1]) or 1
-    return np.array([round(float(q), 2 - int(np.floor(np.log10(scale)))) for q in found])
+    first, median, third = np.percentile(values, [25, 50, 75])
+    scale = third - first or abs(median) or 1
+    decimals = 2 - int(np.floor(np.log10(scale)))
+    return np.array([round(float(quartile), decimals) for quartile in (first, median, third)])

@@ -26,12 +26,23 @@ _SMALLEST_P = 1e-10
 
 
 def variables(study: Study) -> Iterator[tuple[int, slice | int]]:
-    """Each variable with its cells, or its place among the numbers."""
-    sizes = [len(f.levels) if isinstance(f, Category) else 0 for f in study.features.values()]
-    cell = number = 0
-    for index, size in enumerate([*sizes, len(study.outcome.groups)]):
-        yield index, slice(cell, cell + size) if size else number
-        cell, number = cell + size, number + (not size)
+    """Yield the index of each feature, and last the outcome's, with its place in the arrays.
+
+    A category's place is the slice of its cells, and a number's is its index among the numbers.
+    """
+    level_counts = [
+        len(feature.levels) if isinstance(feature, Category) else 0
+        for feature in study.features.values()
+    ]
+    next_cell = 0
+    next_number = 0
+    for variable, levels in enumerate([*level_counts, len(study.outcome.groups)]):
+        if levels:
+            yield variable, slice(next_cell, next_cell + levels)
+            next_cell += levels
+        else:
+            yield variable, next_number
+            next_number += 1
 
 
 class ShownColumns(NamedTuple):
@@ -78,7 +89,7 @@ def table(study: Study, sites: list[str], description: Description) -> dict[str,
 
 
 def _shown(description: Description) -> ShownColumns:
-    """A zero in the whole federation exposes nobody, so it is shown."""
+    """Round the totals, and withhold the small ones. A zero at all sites exposes nobody."""
     min_cell = description.min_cell
     levels = rounded(description.levels, description.levels, min_cell)
     levels = np.where(description.occupied, levels, 0)
@@ -100,7 +111,7 @@ def _level_names(study: Study, variable: int) -> list[str]:
 
 
 def _test(description: Description, variable: int, name: str) -> SiteComparison:
-    """Both tests' statistics are about chi-square. The adjustment is Bonferroni's."""
+    """Look up a statistic in the chi-square distribution, and adjust its p-value by Bonferroni."""
     # Imported here because `check` has no use for SciPy.
     from scipy import special
 
@@ -109,7 +120,8 @@ def _test(description: Description, variable: int, name: str) -> SiteComparison:
     if freedom <= 0:
         return SiteComparison()
     p_value = max(float(special.chdtrc(freedom, statistic)), _SMALLEST_P)
-    adjusted = min(p_value * int((description.freedom > 0).sum()), 1)
+    tests = int((description.freedom > 0).sum())
+    adjusted = min(p_value * tests, 1)
     return SiteComparison(
         name=name,
         statistic=float(f"{statistic:.3g}"),
