@@ -9,14 +9,15 @@ from fedcohort_strategies.prepare.standardise import Standardise
 
 
 def train_alone(site: Site, model: str, min_cell: int) -> Array:
-    """The model's parameters, [replicate, parameter], for the local or the pooled arm."""
+    """Train a model for the local or the pooled arm. Returns [replicate, parameter]."""
     study = site.study
     history = History(min_cell)
     methods = list(study.models[model].fitting(study, model))
     try:
         history.scaling = site.scaling
     except KeyError:
-        methods[:0] = Quantiles(study), Standardise(study)
+        methods = [Quantiles(study), Standardise(study), *methods]
     for method in methods:
-        method.conclude(run_alone(method, method.start(history), site), history)
+        final_state = run_alone(method, method.start(history), site)
+        method.conclude(final_state, history)
     return history.parameters(model)

@@ -36,9 +36,10 @@ _PRECISION = 1e-3
 
 @dataclass(frozen=True)
 class Brackets:
-    """low, high, rank: [replicate, target]. The quantile is above low, and at most high.
+    """The interval to which the search has narrowed each quantile: above low, and at most high.
 
-    rank: how many patients are at or below it; empty until they have been counted.
+    low, high, rank: [replicate, target].
+    rank: how many patients are at or below the quantile; empty until they have been counted.
     """
 
     min_cell: int
@@ -70,16 +71,20 @@ class Quantiles(Method[Brackets]):
         return as_usual(ValueCounts, CountsBelowCuts) if self._targets else {}
 
     def start(self, history: History) -> Brackets:
-        low, high = self._ranges
-        low = low - np.maximum(high - low, np.abs(low) + (low == high)) * 1e-9
+        lowest, highest = self._ranges
+        # A bracket excludes its low end, and a quantile may be the lowest value of the range.
+        margin = np.maximum(highest - lowest, np.abs(lowest) + (lowest == highest)) * 1e-9
+        for_each_replicate = len(self.stage.replicates), 1
         return Brackets(
             history.min_cell,
-            0,
-            *(np.tile(end, (len(self.stage.replicates), 1)) for end in (low, high)),
+            round=0,
+            low=np.tile(lowest - margin, for_each_replicate),
+            high=np.tile(highest, for_each_replicate),
         )
 
     def ask(self, state: Brackets) -> Request | None:
-        stage, is_open = self.stage.name, self._open(state)
+        stage = self.stage.name
+        is_open = self._open(state)
         if state.round == CountsBelowCuts.times or not is_open.any():
             return None
         if not state.rank.size:
@@ -93,21 +98,26 @@ class Quantiles(Method[Brackets]):
     def tell(self, state: Brackets, answer: Arrays) -> Brackets:
         if "total" in answer:
             return self._with_ranks(state, answer["total"])
-        section, points = (
-            (answer["reached"] <= 0).sum(axis=-1, keepdims=True),
-            _points(state.low, state.high),
-        )
-        low, high = (np.take_along_axis(points, section + end, -1)[..., 0] for end in (0, 1))
-        narrowing = self._open(state)
-        low, high = np.where(narrowing, low, state.low), np.where(narrowing, high, state.high)
+        section = (answer["reached"] <= 0).sum(axis=-1, keepdims=True)
+        points = _points(state.low, state.high)
+        section_low = np.take_along_axis(points, section, -1)[..., 0]
+        section_high = np.take_along_axis(points, section + 1, -1)[..., 0]
+        is_open = self._open(state)
+        low = np.where(is_open, section_low, state.low)
+        high = np.where(is_open, section_high, state.high)
         return replace(state, round=state.round + 1, low=low, high=high)
 
-    def _with_ranks(self, state: Brackets, total: Array) -> Brackets:
-        share = np.array([probability for _, probability in self._targets])
-        rank = np.ceil(np.clip(share * total, state.min_cell, total - state.min_cell + 1) - 1e-6)
-        parts = 4 if self.stage.kind == "table_quantiles" else 2
-        ends, few = np.where(share < 0.5, *self._ranges), total < parts * state.min_cell - 1e-6
-        low, high = np.where(few, ends, state.low), np.where(few, ends, state.high)
+    def _with_ranks(self, state: Brackets, patients: Array) -> Brackets:
+        probabilities = np.array([probability for _, probability in self._targets])
+        highest_rank = patients - state.min_cell + 1
+        clipped_rank: Array = np.clip(probabilities * patients, state.min_cell, highest_rank)
+        rank = np.ceil(clipped_rank - 1e-6)
+        parts = 4 if self._is_for_table_one else 2
+        has_too_few = patients < parts * state.min_cell - 1e-6
+        lowest, highest = self._ranges
+        nearer_end = np.where(probabilities < 0.5, lowest, highest)
+        low = np.where(has_too_few, nearer_end, state.low)
+        high = np.where(has_too_few, nearer_end, state.high)
         return replace(state, low=low, high=high, rank=rank)
 
     def answer(self, request: Request, site: Site) -> Arrays:
@@ -119,36 +129,50 @@ class Quantiles(Method[Brackets]):
         return {"total": self._count_below(site, np.full((*shape, 1), np.inf))[..., 0]}
 
     def _count_below(self, site: Site, points: Array) -> Array:
-        """The patients at or below each of the points: [replicate, target, point]."""
-        features, place = np.unique(self._features, return_inverse=True)
-        targets = [np.flatnonzero(place == at) for at in range(len(features))]
-        everyone = self.stage.kind == "table_quantiles"
-        rows, below = described_patients(site) if everyone else site.rows, np.zeros(points.shape)
-        columns = site.cached("description", self.stage, lambda: rows.values.T[features])
+        """Count the patients at or below each of the points, [replicate, target, point]."""
+        features, column_of_target = np.unique(self._features, return_inverse=True)
+        targets_by_column = [
+            np.flatnonzero(column_of_target == column) for column in range(len(features))
+        ]
+        rows = described_patients(site) if self._is_for_table_one else site.rows
+        all_values = site.cached("description", self.stage, lambda: rows.values.T[features])
+        below = np.zeros(points.shape)
         for replicate in self.stage.replicates:
-            chosen = slice(None) if everyone else site.roles[replicate] != TEST
-            own, weights = np.ascontiguousarray(columns[:, chosen]), None
+            chosen = slice(None) if self._is_for_table_one else site.roles[replicate] != TEST
+            values = np.ascontiguousarray(all_values[:, chosen])
+            running_patients = None
             if rows.patients < len(rows):
-                weights = np.pad(rows.shares[chosen][own.argsort(axis=1)], ((0, 0), (1, 0))).cumsum(
-                    1
-                )
-            own.sort(axis=1)
-            for index, (column, at) in enumerate(zip(own, targets, strict=True)):
-                counts = column.searchsorted(points[replicate, at], side="right")
-                below[replicate, at] = counts if weights is None else weights[index, counts]
+                sorted_shares: Array = rows.shares[chosen][values.argsort(axis=1)]
+                running_patients = np.pad(sorted_shares, ((0, 0), (1, 0))).cumsum(axis=1)
+            values.sort(axis=1)
+            for column, targets in enumerate(targets_by_column):
+                counts = values[column].searchsorted(points[replicate, targets], side="right")
+                if running_patients is not None:
+                    counts = running_patients[column, counts]
+                below[replicate, targets] = counts
         return below
 
     def conclude(self, state: Brackets, history: History) -> None:
         history.put(LearntQuantiles(self.quantiles(state)))
 
     def quantiles(self, state: Brackets) -> Array:
-        """[replicate, target], without the quartiles that only set the precision."""
+        """The roundest number in each bracket, as [replicate, target].
+
+        The quartiles that only set the precision are left out.
+        """
         wanted = len(self._targets) - 2 * len(set(self._features.tolist()))
-        low, high = state.low[:, :wanted], state.high[:, :wanted]
-        width = np.maximum(high - low, np.abs(high) * 1e-14 + 1e-300)
-        step = 10.0 ** np.floor(np.log10(width))
-        coarse, fine = (np.floor(high / size + 1e-9) * size for size in (10 * step, step))
-        return blur(np.where(coarse > low, coarse, fine), 15)
+        low = state.low[:, :wanted]
+        high = state.high[:, :wanted]
+        width: Array = np.maximum(high - low, np.abs(high) * 1e-14 + 1e-300)
+        fine_unit: Array = 10.0 ** np.floor(np.log10(width))
+        coarse_unit = 10 * fine_unit
+        coarse: Array = np.floor(high / coarse_unit + 1e-9) * coarse_unit
+        fine: Array = np.floor(high / fine_unit + 1e-9) * fine_unit
+        return blur(np.where(coarse > low, coarse, fine), digits=15)
+
+    @property
+    def _is_for_table_one(self) -> bool:
+        return self.stage.kind == "table_quantiles"
 
     @cached_property
     def _targets(self) -> list[tuple[int, float]]:
@@ -160,19 +184,23 @@ class Quantiles(Method[Brackets]):
 
     @cached_property
     def _ranges(self) -> Array:
-        """[lowest or highest, target]"""
+        """The declared range of each target's feature, as [lowest or highest, target]."""
         features = list(self.study.features.values())
-        numbers = (features[at] for at in self._features)
-        return np.reshape([f.range for f in numbers if isinstance(f, Number)], (-1, 2)).T
+        searched = (features[index] for index in self._features)
+        ranges = [feature.range for feature in searched if isinstance(feature, Number)]
+        return np.reshape(ranges, (-1, 2)).T
 
     def _open(self, state: Brackets) -> Array:
-        """[replicate, target]: whether the bracket is still too wide."""
-        features, place = np.unique(self._features, return_inverse=True)
-        quartiles = len(place) - 2 * len(features)
-        spread = state.high[:, quartiles + 1 :: 2] - state.low[:, quartiles::2]
+        """Whether each bracket is still too wide, as [replicate, target] flags."""
+        features, column_of_target = np.unique(self._features, return_inverse=True)
+        wanted = len(column_of_target) - 2 * len(features)
+        lower_quartiles = slice(wanted, None, 2)
+        upper_quartiles = slice(wanted + 1, None, 2)
+        interquartile_range = state.high[:, upper_quartiles] - state.low[:, lower_quartiles]
         # Where most values are equal, a tail's distance from them sets the scale instead.
-        tail = np.abs(state.high - state.high[:, quartiles::2][:, place]) / 10
-        return np.asarray(state.high - state.low > _PRECISION * np.maximum(spread[:, place], tail))
+        tail: Array = np.abs(state.high - state.high[:, lower_quartiles][:, column_of_target]) / 10
+        scale: Array = np.maximum(interquartile_range[:, column_of_target], tail)
+        return np.asarray(state.high - state.low > _PRECISION * scale)
 
 
 class TableQuartiles(Quantiles):
@@ -189,7 +217,7 @@ class TableQuartiles(Quantiles):
 
 
 def _points(low: Array, high: Array) -> Array:
-    """[replicate, target, point], from low to high."""
+    """The ends of each bracket's sections, from low to high, as [replicate, target, point]."""
     points = low[..., None] + (high - low)[..., None] * np.arange(SECTIONS + 1) / SECTIONS
     points[..., -1] = high
     return np.asarray(points)

@@ -21,23 +21,32 @@ TRAINING, TESTED, EVERYONE, FIRST_FOLD = range(4)
 
 
 def fewest(study: Study, min_cell: int) -> Array:
-    """[replicate, part]: the holders that each needs. A site alone has a `min_cell` of 1."""
-    least = np.zeros((study.replicates, count_parts(study)))
-    least[:, TRAINING] = min_cell
+    """The fewest holders that a term needs in each part of the rows, as [replicate, part].
+
+    A site alone has a `min_cell` of 1.
+    """
+    holders = np.zeros((study.replicates, count_parts(study)))
+    holders[:, TRAINING] = min_cell
     if min_cell > 1:
-        least[:, FIRST_FOLD:] = min_cell
-        least[splits.repeats(study), TESTED] = min_cell
-        least[splits.repeats(study), EVERYONE] = splits.fewest_to_split(study, min_cell)
-    return least
+        holders[:, FIRST_FOLD:] = min_cell
+        holders[splits.repeats(study), TESTED] = min_cell
+        holders[splits.repeats(study), EVERYONE] = splits.fewest_to_split(study, min_cell)
+    return holders
 
 
 def holds(terms: Array) -> Array:
-    """[row, term] flags. A number that is zero for nearly everyone picks out the others."""
+    """Flag the rows whose term is neither zero nor missing, as [row, term].
+
+    That goes for numbers too: one that is zero for nearly everyone picks out the others.
+    """
     return np.asarray((terms > 0) | (terms < 0))
 
 
 def references(encoding: Encoding, terms: Array, common: Array) -> Array:
-    """[row, each group and then each nested term]: who has none of its common terms."""
+    """Flag the rows that have none of a group's common terms, or of a nested term's products.
+
+    terms: [row, term]. common: [term] flags. Returns [row, each group and then each nested term].
+    """
     columns = [(terms[:, group[common[group]]] == 0).all(axis=1) for group in encoding.groups]
     for term, products in encoding.nested:
         has_none = (terms[:, products[common[products]]] == 0).all(axis=1)
@@ -46,24 +55,30 @@ def references(encoding: Encoding, terms: Array, common: Array) -> Array:
 
 
 def count_patients(site: Site, replicate: int, flags: Array) -> Array:
-    """[part, column]: the patients with each flag. flags: [patient, column], as 0 or 1."""
+    """Count the patients with each flag, in each part of a replicate's rows.
+
+    flags: [patient, column], as 0 or 1. Returns [part, column].
+    """
     role = np.zeros(site.rows.patients, dtype=np.uint8)
     role[site.rows.patient] = site.roles[replicate]
     parts = [role != TEST, role == TEST, np.ones(len(role), dtype=bool)]
     parts += [role == fold for fold in range(1, FOLDS + 1)]
-    return np.asarray(np.array(parts[: count_parts(site.study)], flags.dtype) @ flags, dtype=float)
+    in_part: Array = np.array(parts[: count_parts(site.study)], flags.dtype)
+    return np.asarray(in_part @ flags, dtype=float)
 
 
 def merged(encoding: Encoding, common: Array, sound: Array) -> tuple[Array, Array]:
-    """The terms that stay common, and those whose references are sound in every fold.
+    """Merge each rare reference with the first of its common terms.
 
     common: [replicate, term]. sound: [replicate, part, column of `references`].
-    Where a reference is rare, its first common term joins it.
+    Returns the terms that stay common, and those whose references are sound in every fold.
     """
-    common, divisible = common.copy(), np.ones_like(common)
+    common = common.copy()
+    divisible = np.ones_like(common)
     families = [*encoding.groups, *(products for _, products in encoding.nested)]
     for terms, is_sound in zip(families, np.moveaxis(sound, -1, 0), strict=True):
-        (replicates,) = np.nonzero(~is_sound[:, :FIRST_FOLD].all(axis=1))
-        common[replicates, terms[common[:, terms].argmax(axis=1)[replicates]]] = False
+        rare_replicates = np.flatnonzero(~is_sound[:, :FIRST_FOLD].all(axis=1))
+        first_common = common[:, terms].argmax(axis=1)
+        common[rare_replicates, terms[first_common[rare_replicates]]] = False
         divisible[:, terms] &= is_sound[:, FIRST_FOLD:].all(axis=1, keepdims=True)
     return common, divisible

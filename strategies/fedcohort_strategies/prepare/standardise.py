@@ -33,12 +33,14 @@ from fedcohort_strategies.prepare.requests.preparation import (
 
 # A spread this far below the mean is rounding error.
 _CONSTANT = 1e-14
+# The exchanges, in order. BUILT_SUMS is for the terms of splines and interactions.
 HOLDERS, REFERENCES, SUMS, BUILT_SUMS, SQUARES, ADOPT, DONE = range(7)
 
 
 @dataclass(frozen=True)
 class Moments:
-    """
+    """The terms that each replicate uses, and their means and spreads, as far as they are known.
+
     common: [replicate, term], whether enough patients hold it.
     present: [replicate, term], whether its features are within the study's max_missing.
     The rest is as in `Scaling`.
@@ -56,15 +58,14 @@ class Moments:
     imputes_built_terms: bool = False
 
     @property
-    def kept(self) -> Array:
+    def usable(self) -> Array:
+        """Whether each term is neither rare nor missing too often, as [replicate, term] flags."""
         return np.logical_and(self.common, self.present)
 
     @property
     def scaling(self) -> Scaling:
-        learnt = self.mean, self.factor, self.quantiles, self.classes
-        return Scaling(
-            *learnt, divisible=self.divisible, imputes_built_terms=self.imputes_built_terms
-        )
+        """The moments in the form that sites and later methods use."""
+        return _scaling_of(self)
 
 
 class Standardise(Method[Moments]):
@@ -83,18 +84,24 @@ class Standardise(Method[Moments]):
         return Moments(history.min_cell, history.get(LearntQuantiles).values)
 
     def ask(self, state: Moments) -> Request | None:
-        stage, quantiles, is_built = self.stage.name, state.quantiles, self.study.encoding.is_built
-        if state.step in (SUMS, BUILT_SUMS):
-            kept = state.kept & (is_built if state.step == BUILT_SUMS else ~is_built)
-            round = state.step - SUMS
-            return Sums(stage=stage, round=round, quantiles=quantiles, kept=kept, mean=state.mean)
-        return {
-            HOLDERS: TermPatientCounts(stage=stage, min_cell=state.min_cell, quantiles=quantiles),
-            REFERENCES: References(
+        stage = self.stage.name
+        quantiles = state.quantiles
+        if state.step == HOLDERS:
+            return TermPatientCounts(stage=stage, min_cell=state.min_cell, quantiles=quantiles)
+        if state.step == REFERENCES:
+            return References(
                 stage=stage, min_cell=state.min_cell, quantiles=quantiles, common=state.common
-            ),
-            SQUARES: Squares(stage=stage, quantiles=quantiles, kept=state.kept, mean=state.mean),
-            ADOPT: SetScaling(
+            )
+        if state.step == SUMS:
+            terms = state.usable & ~self.study.encoding.is_built
+            return Sums(stage=stage, round=0, quantiles=quantiles, kept=terms, mean=state.mean)
+        if state.step == BUILT_SUMS:
+            terms = state.usable & self.study.encoding.is_built
+            return Sums(stage=stage, round=1, quantiles=quantiles, kept=terms, mean=state.mean)
+        if state.step == SQUARES:
+            return Squares(stage=stage, quantiles=quantiles, kept=state.usable, mean=state.mean)
+        if state.step == ADOPT:
+            return SetScaling(
                 stage=stage,
                 mean=state.mean,
                 factor=state.factor,
@@ -102,44 +109,20 @@ class Standardise(Method[Moments]):
                 classes=state.classes,
                 divisible=state.divisible,
                 imputes_built_terms=state.imputes_built_terms,
-            ),
-        }.get(state.step)
+            )
+        return None
 
     def tell(self, state: Moments, answer: Arrays) -> Moments:
-        encoding = self.study.encoding
-        state = replace(state, step=state.step + 1)
-        if "holders" in answer:
-            enough = answer["holders"] > 0
-            has_references = bool(encoding.groups or encoding.nested)
-            return replace(
-                state,
-                step=REFERENCES if has_references else SUMS,
-                classes=answer["classes"],
-                common=enough[:, :FIRST_FOLD].all(axis=1),
-                divisible=enough[:, FIRST_FOLD:].all(axis=1),
-                present=self._present(answer["observed"], answer["classes"].sum(axis=1)),
-            )
-        if "references" in answer:
-            sound = answer["references"] > 0
-            # A term may well equal the sum of its products, as a product of two numbers does.
-            sound[..., len(encoding.groups) :] |= answer["occupied"] <= 0
-            common, divisible = rare_terms.merged(encoding, state.common, sound)
-            return replace(state, common=common, divisible=state.divisible & divisible)
-        if "sums" in answer:
-            sums = narrow(answer["sums"]) * encoding.unit
-            mean = sums / np.maximum(answer["observed"], 1)
-            if state.mean.size:
-                return replace(state, mean=state.mean + mean)
-            return replace(
-                state, mean=mean, step=BUILT_SUMS if encoding.is_built.any() else SQUARES
-            )
-        if "squares" in answer:
-            squares = np.maximum(narrow(answer["squares"]), 0)
-            spread = np.sqrt(squares / state.scaling.rows[:, None])
-            spread = np.where(encoding.is_number, spread * encoding.unit, 1)
-            varies = state.kept & (spread > _CONSTANT * np.abs(state.mean))
-            factor = np.divide(1, spread, where=varies, out=np.zeros_like(spread))
-            return replace(state, factor=factor, mean=state.mean * varies)
+        answered_step = state.step
+        state = replace(state, step=answered_step + 1)
+        if answered_step == HOLDERS:
+            return self._with_holders(state, answer)
+        if answered_step == REFERENCES:
+            return self._with_references(state, answer)
+        if answered_step in (SUMS, BUILT_SUMS):
+            return self._with_means(state, answer)
+        if answered_step == SQUARES:
+            return self._with_spreads(state, answer)
         return state
 
     def answer(self, request: Request, site: Site) -> Arrays:
@@ -147,25 +130,11 @@ class Standardise(Method[Moments]):
             return self._holders(request, site)
         if isinstance(request, References):
             return self._references(request, site)
-        if isinstance(request, SetScaling):
-            learnt = request.mean, request.factor, request.quantiles, request.classes
-            scaling = Scaling(*learnt, divisible=request.divisible)
-            site.adopt(replace(scaling, imputes_built_terms=request.imputes_built_terms))
-            return {}
-        assert isinstance(request, Sums | Squares)
-        unit, (observed, sums) = self.study.encoding.unit, np.zeros((2, *request.kept.shape))
-        # Adding row by row, not by matrix product, keeps test rows out of even the last bits.
-        for replicate, values in _training_terms(site, request.quantiles, request.mean):
-            missing = np.isnan(values)
-            if isinstance(request, Squares):
-                values -= request.mean[replicate]
-            values /= unit
-            np.copyto(values, 0.0, where=missing)
-            observed[replicate] += len(values) - missing.sum(axis=0)
-            sums[replicate] += (values if isinstance(request, Sums) else values**2).sum(axis=0)
-        if isinstance(request, Sums):
-            return {"observed": observed * request.kept, "sums": widen(sums * request.kept)}
-        return {"squares": widen(sums * request.kept * self.study.encoding.is_number)}
+        if isinstance(request, Sums | Squares):
+            return self._sums(request, site)
+        assert isinstance(request, SetScaling)
+        site.adopt(_scaling_of(request))
+        return {}
 
     def check(self, state: Moments) -> None:
         if state.step == DONE and not state.factor[0].any():
@@ -182,46 +151,115 @@ class Standardise(Method[Moments]):
         results.omitted_terms = _reasons_for_omission(self.study, state)
         results.quantiles = published_quantiles(self.study, state.quantiles[0])
 
+    def _with_holders(self, state: Moments, answer: Arrays) -> Moments:
+        encoding = self.study.encoding
+        has_enough = answer["holders"] > 0
+        has_references = bool(encoding.groups or encoding.nested)
+        return replace(
+            state,
+            step=REFERENCES if has_references else SUMS,
+            classes=answer["classes"],
+            common=has_enough[:, :FIRST_FOLD].all(axis=1),
+            divisible=has_enough[:, FIRST_FOLD:].all(axis=1),
+            present=self._present(answer["observed"], answer["classes"].sum(axis=1)),
+        )
+
+    def _with_references(self, state: Moments, answer: Arrays) -> Moments:
+        encoding = self.study.encoding
+        is_sound = answer["references"] > 0
+        # A term may well equal the sum of its products, as a product of two numbers does.
+        is_sound[..., len(encoding.groups) :] |= answer["occupied"] <= 0
+        common, divisible = rare_terms.merged(encoding, state.common, is_sound)
+        return replace(state, common=common, divisible=state.divisible & divisible)
+
+    def _with_means(self, state: Moments, answer: Arrays) -> Moments:
+        encoding = self.study.encoding
+        sums = narrow(answer["sums"]) * encoding.unit
+        mean = sums / np.maximum(answer["observed"], 1)
+        if state.mean.size:
+            return replace(state, mean=state.mean + mean)
+        return replace(state, mean=mean, step=BUILT_SUMS if encoding.is_built.any() else SQUARES)
+
+    def _with_spreads(self, state: Moments, answer: Arrays) -> Moments:
+        encoding = self.study.encoding
+        squares = np.maximum(narrow(answer["squares"]), 0)
+        spread = np.sqrt(squares / state.scaling.rows[:, None])
+        spread = np.where(encoding.is_number, spread * encoding.unit, 1)
+        varies = state.usable & (spread > _CONSTANT * np.abs(state.mean))
+        factor = np.divide(1, spread, where=varies, out=np.zeros_like(spread))
+        return replace(state, factor=factor, mean=state.mean * varies)
+
     def _holders(self, request: TermPatientCounts, site: Site) -> Arrays:
-        rows, shapes = site.rows, request.reply_shape(self.study, self.stage)
+        rows = site.rows
+        classes = len(self.study.outcome.groups)
+        shapes = request.reply_shape(self.study, self.stage)
         counts = {name: np.zeros(shape) for name, shape in shapes.items()}
-        for replicate, role in enumerate(site.roles):
-            training = role != TEST
-            if not replicate or site.shared_terms is None:
-                held = rare_terms.holds(site.terms(replicate, request.quantiles))
-                flags = rows.by_patient(held).astype(np.float32)
+        for replicate, roles in enumerate(site.roles):
+            is_training = roles != TEST
+            if replicate == 0 or site.shared_terms is None:
+                holds = rare_terms.holds(site.terms(replicate, request.quantiles))
+                flags = rows.by_patient(holds).astype(np.float32)
             counts["holders"][replicate] = rare_terms.count_patients(site, replicate, flags)
-            counts["classes"][replicate] = np.bincount(
-                rows.outcome[training], minlength=shapes["classes"][1]
-            )
+            counts["classes"][replicate] = np.bincount(rows.outcome[is_training], minlength=classes)
             if counts["observed"].size:
-                counts["observed"][replicate] = (~np.isnan(rows.values))[training].sum(axis=0)
-        least = rare_terms.fewest(self.study, request.min_cell)[..., None]
+                counts["observed"][replicate] = (~np.isnan(rows.values))[is_training].sum(axis=0)
+        fewest = rare_terms.fewest(self.study, request.min_cell)[..., None]
         blinding = site.blinding(*request.exchange)
-        return counts | {"holders": blinding.at_least(counts["holders"] * (least > 0), least)}
+        return counts | {"holders": blinding.at_least(counts["holders"] * (fewest > 0), fewest)}
 
     def _references(self, request: References, site: Site) -> Arrays:
-        encoding, counts = self.study.encoding, []
+        encoding = self.study.encoding
+        counts = []
         for replicate, common in enumerate(request.common):
-            is_as_before = replicate and (common == request.common[replicate - 1]).all()
+            is_as_before = replicate > 0 and (common == request.common[replicate - 1]).all()
             if site.shared_terms is None or not is_as_before:
                 terms = site.terms(replicate, request.quantiles)
                 references = rare_terms.references(encoding, terms, common)
                 flags = site.rows.by_patient(references).astype(np.float32)
             counts.append(rare_terms.count_patients(site, replicate, flags))
-        least = rare_terms.fewest(self.study, request.min_cell)[..., None]
-        patients, blinding = np.array(counts) * (least > 0), site.blinding(*request.exchange)
+        fewest = rare_terms.fewest(self.study, request.min_cell)[..., None]
+        patients = np.array(counts) * (fewest > 0)
+        blinding = site.blinding(*request.exchange)
         return {
-            "references": blinding.at_least(patients, least),
+            "references": blinding.at_least(patients, fewest),
             "occupied": blinding.at_least(patients[..., len(encoding.groups) :], 1),
         }
+
+    def _sums(self, request: Sums | Squares, site: Site) -> Arrays:
+        unit = self.study.encoding.unit
+        observed = np.zeros(request.kept.shape)
+        sums = np.zeros(request.kept.shape)
+        # Adding row by row, not by matrix product, keeps test rows out of even the last bits.
+        for replicate, values in _training_terms(site, request.quantiles, request.mean):
+            missing = np.isnan(values)
+            if isinstance(request, Squares):
+                values -= request.mean[replicate]
+            values /= unit
+            np.copyto(values, 0.0, where=missing)
+            observed[replicate] += len(values) - missing.sum(axis=0)
+            sums[replicate] += (values if isinstance(request, Sums) else values**2).sum(axis=0)
+        if isinstance(request, Sums):
+            return {"observed": observed * request.kept, "sums": widen(sums * request.kept)}
+        return {"squares": widen(sums * request.kept * self.study.encoding.is_number)}
 
     def _present(self, observed: Array, rows: Array) -> Array:
         terms = self.study.encoding.made_of
         if not observed.size:
             return np.ones((len(rows), len(terms)), dtype=bool)
-        allowed = rows[:, None] - observed <= self.study.preprocessing.max_missing * rows[:, None]
-        return np.stack([allowed[:, list(term.features)].all(axis=1) for term in terms], axis=1)
+        missing = rows[:, None] - observed
+        is_allowed = missing <= self.study.preprocessing.max_missing * rows[:, None]
+        return np.stack([is_allowed[:, list(term.features)].all(axis=1) for term in terms], axis=1)
+
+
+def _scaling_of(source: Moments | SetScaling) -> Scaling:
+    return Scaling(
+        mean=source.mean,
+        factor=source.factor,
+        quantiles=source.quantiles,
+        classes=source.classes,
+        divisible=source.divisible,
+        imputes_built_terms=source.imputes_built_terms,
+    )
 
 
 def _training_terms(site: Site, quantiles: Array, mean: Array) -> Iterator[tuple[int, Array]]:
@@ -246,19 +284,22 @@ def _reasons_for_omission(study: Study, moments: Moments) -> dict[str, str]:
     rare = f"fewer than {moments.min_cell} training patients"
     reasons = {}
     for index, term in enumerate(study.encoding.made_of):
-        used = moments.factor[:, index] > 0
-        if used.all() or not (term.features or used[0]):
+        is_used = moments.factor[:, index] > 0
+        is_in_saved_model = is_used[0]
+        if is_used.all() or not (term.features or is_in_saved_model):
             continue
-        replicate = np.argmin(used)
+        replicate = np.argmin(is_used)
         if not moments.present[replicate, index]:
             reason = f"it is missing in over {study.preprocessing.max_missing:.0%} of training rows"
         elif moments.common[replicate, index]:
             reason = "it is constant"
-        elif used[0]:
+        elif is_in_saved_model:
             reason = "too few patients have it for the sums of a split to hide them"
         elif term.bound is not None:
             reason = f"{rare} have a value other than 0"
         else:
             reason = f"{rare} have this level, or the reference level, so the two are merged"
-        reasons[term.name] = f"in some splits only, where {reason}" if used[0] else reason
+        if is_in_saved_model:
+            reason = f"in some splits only, where {reason}"
+        reasons[term.name] = reason
     return reasons
