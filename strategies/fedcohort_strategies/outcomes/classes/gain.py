@@ -4,6 +4,8 @@ The variance of the difference in AUROC is that of DeLong, DeLong and Clarke-Pea
 """
 
 from dataclasses import dataclass, replace
+from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,17 +23,28 @@ from fedcohort_strategies.outcomes.classes.requests import SiteResults, Within
 from fedcohort_strategies.outcomes.classes.scores import TestRows
 
 
+class Step(IntEnum):
+    """The exchanges that compare two arms, in order."""
+
+    WITHIN = 0
+    SITES = 1
+    DONE = 2
+
+
 @dataclass(frozen=True)
 class Differences:
-    """within: [value or error, gain]. sites: [value or error, site, gain]."""
+    """One arm's results less the other's, within sites and at each.
 
-    step: int = 0
+    within: [value or error, gain]. sites: [value or error, site, gain].
+    """
+
+    step: int = Step.WITHIN
     within: Array = unknown()
     sites: Array = unknown()
 
 
 class Gain(Method[Differences]):
-    """Federated minus local, or personalised minus federated."""
+    """Compares two arms: federated minus local, or personalised minus federated."""
 
     kind = "gain"
     activity = "Comparing the arms of {model}"
@@ -41,13 +54,17 @@ class Gain(Method[Differences]):
         return Differences()
 
     def ask(self, state: Differences) -> Request | None:
-        every = {"stage": self.stage.name, "allowed": np.ones(len(GAINS), dtype=bool)}
-        return (Within.model_validate(every), SiteResults.model_validate(every), None)[state.step]
+        every_gain = np.ones(len(GAINS), dtype=bool)
+        if state.step == Step.WITHIN:
+            return Within(stage=self.stage.name, allowed=every_gain)
+        if state.step == Step.SITES:
+            return SiteResults(stage=self.stage.name, allowed=every_gain)
+        return None
 
     def tell(self, state: Differences, answer: Arrays) -> Differences:
-        if state.step:
-            return replace(state, step=2, sites=by_site.sites(answer))
-        return replace(state, step=1, within=by_site.within(answer))
+        if state.step == Step.WITHIN:
+            return replace(state, step=Step.SITES, within=by_site.within(answer))
+        return replace(state, step=Step.DONE, sites=by_site.sites(answer))
 
     def answer(self, request: Request, site: Site) -> Arrays:
         assert isinstance(request, Within | SiteResults)
@@ -68,25 +85,33 @@ class Gain(Method[Differences]):
         return "gain" if self.stage.arm == "local" else "personal_gain"
 
     def at_site(self, site: Site) -> Array:
-        """[value or error, gain] at this site, with nothing withheld."""
+        """The gains at this site with nothing withheld, as [value or error, gain]."""
         return site.cached("gain", self.stage, lambda: self._summary(site))
 
     def _summary(self, site: Site) -> Array:
-        other = TestRows.of(site, self.stage)
-        shared = TestRows(site, replace(self.stage, arm="federated"))
-        after, before = (shared, other) if self.stage.arm == "local" else (other, shared)
-        tallies, splits = differences(after.splits, before.splits), len(after.splits)
-        return metrics.summarise(self.study, GAINS, tallies, other.rows_a_patient, splits)
+        this_arm = TestRows.of(site, self.stage)
+        federated = TestRows(site, replace(self.stage, arm="federated"))
+        if self.stage.arm == "local":
+            tallies = differences(after=federated.splits, before=this_arm.splits)
+        else:
+            tallies = differences(after=this_arm.splits, before=federated.splits)
+        splits = len(this_arm.splits)
+        return metrics.summarise(self.study, GAINS, tallies, this_arm.rows_a_patient, splits)
 
 
 def differences(after: Splits, before: Splits) -> Arrays:
-    """Each [output]. The splits are weighted as in either arm's own metrics."""
-    areas, losses = [], []
+    """The changes in AUROC and log-loss between two arms, with their variances, each [output].
+
+    The splits are weighted as in either arm's own metrics.
+    """
+    areas = []
+    losses = []
     for later, earlier in zip(after.by_output, before.by_output, strict=True):
         pairs = list(zip(later, earlier, strict=True))
         areas.append(_weighted([_area_gained(*pair) for pair in pairs]))
         losses.append(_weighted([_loss_gained(*pair) for pair in pairs]))
-    (area, area_variance), (loss, loss_variance) = np.transpose(areas), np.transpose(losses)
+    area, area_variance = np.transpose(areas)
+    loss, loss_variance = np.transpose(losses)
     return {
         "positives": after.tallies["positives"],
         "auroc": area,
@@ -96,27 +121,46 @@ def differences(after: Splits, before: Splits) -> Arrays:
     }
 
 
-type _Split = tuple[float, float, float]
-"""One split's weight, difference and variance."""
+class _SplitGain(NamedTuple):
+    """The change in one metric on one split, and that split's weight in the mean."""
+
+    weight: float
+    difference: float
+    variance: float
 
 
-def _weighted(splits: list[_Split]) -> Array:
-    weights, *columns = np.transpose(splits)
-    return np.average(columns, axis=1, weights=weights) if weights.any() else np.full(2, np.nan)
+_UNDEFINED = _SplitGain(weight=0, difference=0, variance=0)
 
 
-def _area_gained(after: OneVsRestScores, before: OneVsRestScores) -> _Split:
+def _weighted(splits: list[_SplitGain]) -> Array:
+    """The weighted means of the splits' differences and of their variances."""
+    weights, changes, variances = np.transpose(splits)
+    if not weights.any():
+        return np.full(2, np.nan)
+    return np.asarray(np.average([changes, variances], axis=1, weights=weights))
+
+
+def _area_gained(after: OneVsRestScores, before: OneVsRestScores) -> _SplitGain:
     if not 0 < after.truth.sum() < len(after.truth):
-        return 0, 0, 0
-    placed = (ranks.placements(problem.scores, problem.truth) for problem in (after, before))
-    positives, negatives = (a - b for a, b in zip(*placed, strict=True))
-    variance = _variance_of_mean(positives) + _variance_of_mean(negatives)
-    return len(positives) * len(negatives), positives.mean(), variance
+        return _UNDEFINED
+    positives_after, negatives_after = ranks.placements(after.scores, after.truth)
+    positives_before, negatives_before = ranks.placements(before.scores, before.truth)
+    positive_changes = positives_after - positives_before
+    negative_changes = negatives_after - negatives_before
+    return _SplitGain(
+        weight=len(positive_changes) * len(negative_changes),
+        difference=positive_changes.mean(),
+        variance=_variance_of_mean(positive_changes) + _variance_of_mean(negative_changes),
+    )
 
 
-def _loss_gained(after: OneVsRestScores, before: OneVsRestScores) -> _Split:
-    loss = after.loss - before.loss
-    return (len(loss), loss.mean(), _variance_of_mean(loss)) if len(loss) else (0, 0, 0)
+def _loss_gained(after: OneVsRestScores, before: OneVsRestScores) -> _SplitGain:
+    changes = after.loss - before.loss
+    if not len(changes):
+        return _UNDEFINED
+    return _SplitGain(
+        weight=len(changes), difference=changes.mean(), variance=_variance_of_mean(changes)
+    )
 
 
 def _variance_of_mean(differences: Array) -> float:

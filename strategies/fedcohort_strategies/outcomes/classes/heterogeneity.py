@@ -6,7 +6,7 @@ logit and observed over expected as a logarithm, where sites are nearest to norm
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -16,43 +16,68 @@ from fedcohort_core.results.results import Heterogeneity
 from fedcohort_strategies.outcomes.classes.metrics import METRICS
 
 FEWEST_SITES = 3
-type _Map = Callable[[Any], Any]
-# The link, its inverse, and the inverse of its derivative.
-_SCALES: dict[str, tuple[_Map, _Map, _Map]] = {
-    "auroc": (special.logit, special.expit, lambda value: value * (1 - value)),
-    "observed_expected": (np.log, np.exp, lambda value: value),
-    "calibration_slope": (np.positive, np.positive, np.ones_like),
+
+
+class _Scale(NamedTuple):
+    """The scale on which a metric is pooled.
+
+    rate: how fast the metric changes on that scale, at a value of the metric.
+    """
+
+    link: Callable[[Any], Any]
+    inverse: Callable[[Any], Any]
+    rate: Callable[[Any], Any]
+
+
+_SCALES = {
+    "auroc": _Scale(special.logit, special.expit, rate=lambda value: value * (1 - value)),
+    "observed_expected": _Scale(np.log, np.exp, rate=lambda value: value),
+    "calibration_slope": _Scale(np.positive, np.positive, rate=np.ones_like),
 }
 
 
 def across_sites(sites: Array) -> dict[str, Heterogeneity | None]:
-    """sites: [value or error, site, metric]."""
-    found: dict[str, Heterogeneity | None] = dict.fromkeys(_SCALES)
-    for name, (link, inverse, rate) in _SCALES.items():
+    """Pool the sites' results, by metric; None where too few sites show it.
+
+    sites: [value or error, site, metric].
+    """
+    by_metric: dict[str, Heterogeneity | None] = dict.fromkeys(_SCALES)
+    for name, scale in _SCALES.items():
         value, error = sites[:, :, list(METRICS).index(name)]
         with np.errstate(divide="ignore", invalid="ignore"):
-            effect, variance = link(value), (error / rate(value)) ** 2
-        shown = np.isfinite(effect) & np.isfinite(variance) & (variance > 0)
-        if shown.sum() >= FEWEST_SITES:
-            mean, tau, reach = random_effects(effect[shown], variance[shown])
+            effect = scale.link(value)
+            variance = (error / scale.rate(value)) ** 2
+        is_shown = np.isfinite(effect) & np.isfinite(variance) & (variance > 0)
+        if is_shown.sum() >= FEWEST_SITES:
+            mean, tau, reach = random_effects(effect[is_shown], variance[is_shown])
             figures = {
-                "mean": inverse(mean),
-                "low": inverse(mean - reach),
-                "high": inverse(mean + reach),
+                "mean": scale.inverse(mean),
+                "low": scale.inverse(mean - reach),
+                "high": scale.inverse(mean + reach),
                 "tau": tau,
-                "smallest": value[shown].min(),
-                "largest": value[shown].max(),
+                "smallest": value[is_shown].min(),
+                "largest": value[is_shown].max(),
             }
             rounded = {key: round(float(figure), 4) for key, figure in figures.items()}
-            found[name] = Heterogeneity(**rounded, sites=int(shown.sum()))
-    return found
+            by_metric[name] = Heterogeneity(**rounded, sites=int(is_shown.sum()))
+    return by_metric
 
 
 def random_effects(effect: Array, variance: Array) -> tuple[float, float, float]:
-    """The mean, the standard deviation between sites, and half the 95% prediction interval."""
-    weight, sites = 1 / variance, len(effect)
-    excess = weight @ (effect - np.average(effect, weights=weight)) ** 2 - (sites - 1)
-    between = max(excess / (weight.sum() - weight @ weight / weight.sum()), 0)
-    weight = 1 / (variance + between)
-    reach = special.stdtrit(sites - 2, 0.975) * np.sqrt(between + 1 / weight.sum())
-    return float(np.average(effect, weights=weight)), float(np.sqrt(between)), float(reach)
+    """Fit DerSimonian and Laird's model to each site's effect and its variance.
+
+    Returns the mean, the standard deviation between sites, and half the 95% prediction interval.
+    """
+    sites = len(effect)
+    fixed_weights = 1 / variance
+    fixed_mean = np.average(effect, weights=fixed_weights)
+    cochran_q = fixed_weights @ (effect - fixed_mean) ** 2
+    total_weight = fixed_weights.sum()
+    q_per_tau_squared = total_weight - fixed_weights @ fixed_weights / total_weight
+    tau_squared = max((cochran_q - (sites - 1)) / q_per_tau_squared, 0)
+    random_weights = 1 / (variance + tau_squared)
+    mean = np.average(effect, weights=random_weights)
+    variance_of_mean = 1 / random_weights.sum()
+    t_quantile = special.stdtrit(sites - 2, 0.975)
+    reach = t_quantile * np.sqrt(tau_squared + variance_of_mean)
+    return float(mean), float(np.sqrt(tau_squared)), float(reach)

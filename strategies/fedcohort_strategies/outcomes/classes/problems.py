@@ -41,21 +41,30 @@ class OneVsRestScores:
     threshold: float
 
     @classmethod
-    def joined(cls, problems: list[Self]) -> Self:
+    def joined(cls, splits: list[Self]) -> Self:
         """The rows of several splits, one after another."""
-        names = "scores", "truth", "loss", "correct", "predicted", "patient"
-        columns = {name: np.concatenate([getattr(p, name) for p in problems]) for name in names}
-        return cls(**columns, threshold=problems[0].threshold)
+        return cls(
+            scores=np.concatenate([split.scores for split in splits]),
+            truth=np.concatenate([split.truth for split in splits]),
+            loss=np.concatenate([split.loss for split in splits]),
+            correct=np.concatenate([split.correct for split in splits]),
+            predicted=np.concatenate([split.predicted for split in splits]),
+            patient=np.concatenate([split.patient for split in splits]),
+            threshold=splits[0].threshold,
+        )
 
     @cached_property
     def risks(self) -> Array:
+        """Each row's predicted probability of the class."""
         return risk(self.scores[:, None])[:, 0]
 
     @property
     def flagged(self) -> Array:
+        """Whether each row's risk reaches the threshold."""
         return np.asarray(self.risks >= self.threshold)
 
     def tally(self) -> dict[str, float]:
+        """Add up the rows into each of the `metrics.TALLIES`."""
         brier = (self.risks - self.truth) ** 2
         hits = float(self.truth @ self.flagged)
         false_alarms = self.flagged.sum() - hits
@@ -74,31 +83,46 @@ class OneVsRestScores:
         }
 
     def count_patients(self, chosen: Array) -> int:
+        """Count the distinct patients among some rows. chosen: [row] flags."""
         return int(np.count_nonzero(np.bincount(self.patient[chosen])))
 
 
 def one_vs_rest(
     logits: Array, truth: Array, thresholds: Array, patient: Array | None = None
 ) -> list[OneVsRestScores]:
-    """One for each output. logits, truth: [row, output]. thresholds: [output]. patient: [row]."""
+    """Set each output's class against the rest.
+
+    logits, truth: [row, output]. thresholds: [output]. patient: [row], by default one a row.
+    """
     loss = np.minimum(log_loss(logits, truth), MAX_LOGIT)
     if logits.shape[1] == 1:
-        scores, predicted, actual = logits, (logits[:, 0] > 0).astype(int), truth[:, 0]
+        scores = logits
+        predicted = (logits[:, 0] > 0).astype(int)
+        actual = truth[:, 0]
     else:
         scores = log_odds(np.clip(risk(logits.astype(float)), 1e-15, 1 - 1e-15))
-        predicted, actual = logits.argmax(axis=1), truth.argmax(axis=1)
+        predicted = logits.argmax(axis=1)
+        actual = truth.argmax(axis=1)
     scores = np.clip(scores, -MAX_LOGIT, MAX_LOGIT)
-    shared = loss, predicted == actual, predicted
+    correct = predicted == actual
     patient = np.arange(len(logits)) if patient is None else patient
     return [
-        OneVsRestScores(scores[:, output], truth[:, output], *shared, patient, threshold)
+        OneVsRestScores(
+            scores=scores[:, output],
+            truth=truth[:, output],
+            loss=loss,
+            correct=correct,
+            predicted=predicted,
+            patient=patient,
+            threshold=threshold,
+        )
         for output, threshold in enumerate(thresholds)
     ]
 
 
 @dataclass(frozen=True)
 class Splits:
-    """problems: [split][output]"""
+    """The scored test rows of every split. problems: [split][output]."""
 
     problems: list[list[OneVsRestScores]]
 
@@ -107,6 +131,7 @@ class Splits:
 
     @cached_property
     def by_output(self) -> list[list[OneVsRestScores]]:
+        """The same scored rows, as [output][split]."""
         return [list(splits) for splits in zip(*self.problems, strict=True)]
 
     @cached_property
@@ -116,27 +141,38 @@ class Splits:
 
     @cached_property
     def tallies(self) -> Arrays:
-        """Those that add up over sites, each [output], as means over the splits."""
-        each = [problem.tally() for problem in self.joined]
-        return {name: np.array([own[name] for own in each]) / len(self) for name in each[0]}
+        """The tallies that add up over sites, each [output], as means over the splits."""
+        by_output = [scored.tally() for scored in self.joined]
+        return {
+            name: np.array([tallies[name] for tallies in by_output]) / len(self)
+            for name in by_output[0]
+        }
 
     def derivatives(self, centre: Array, spread: Array, line: Array) -> Array:
-        """[output, 7], for `calibration`, as means over the splits."""
-        each = zip(self.joined, centre, spread, line, strict=True)
-        sums = [calibration.derivatives(p.scores, p.truth, *place) for p, *place in each]
+        """The sums for a step of `calibration`, as means over the splits. Returns [output, 7]."""
+        sums = [
+            calibration.derivatives(
+                scored.scores, scored.truth, centre[output], spread[output], line[output]
+            )
+            for output, scored in enumerate(self.joined)
+        ]
         return np.array(sums) / len(self)
 
     @cached_property
     def all_tallies(self) -> Arrays:
         """The tallies with the ranks and the calibration, which are exact where all scores are."""
-        (centre, spread), line = location(self.tallies), calibration.initial(self.tallies)
+        centre, spread = location(self.tallies)
+        line = calibration.initial(self.tallies)
         for _ in range(Calibrate.times):
             sums = self.derivatives(centre, spread, line)
             line = calibration.moved(line, sums)
             if calibration.settled(sums):
                 break
-        ranked = [[ranks.tally(p.scores, p.truth) for p in splits] for splits in self.by_output]
-        means = dict(zip(ranks.RankTally._fields, np.mean(ranked, axis=1).T, strict=True))
+        rank_tallies = [
+            [ranks.tally(split.scores, split.truth) for split in splits]
+            for splits in self.by_output
+        ]
+        means = dict(zip(ranks.RankTally._fields, np.mean(rank_tallies, axis=1).T, strict=True))
         return self.tallies | calibration.results(line, sums, spread) | means
 
     def summary(self, study: Study, rows_a_patient: float) -> Array:
@@ -144,31 +180,38 @@ class Splits:
         return summarise(study, METRICS, self.all_tallies, rows_a_patient, len(self))
 
     def count_cells(self, commonest: int) -> Array:
-        """[cell]: the distinct patients behind each count of predictions.
+        """Count the distinct patients behind each count of predictions. Returns [cell].
 
         First come the right predictions, the wrong ones, and those of a class other than the
         commonest, which accuracy less that class's share would single out. Each output's
         confusion table follows.
         """
         first = self.joined[0]
-        chosen = [first.correct, ~first.correct, first.predicted != commonest]
-        for problem in self.joined:
-            positive, flagged = problem.truth > 0, problem.flagged
-            chosen += [a & b for a in (positive, ~positive) for b in (flagged, ~flagged)]
-        return np.array([first.count_patients(rows) for rows in chosen])
+        cells = [first.correct, ~first.correct, first.predicted != commonest]
+        for scored in self.joined:
+            positive = scored.truth > 0
+            flagged = scored.flagged
+            cells += [
+                positive & flagged,
+                positive & ~flagged,
+                ~positive & flagged,
+                ~positive & ~flagged,
+            ]
+        return np.array([first.count_patients(rows) for rows in cells])
 
 
 def sound_families(enough: Array, occupied: Array, tested: Array) -> Array:
-    """[..., family]: whether each of its cells has enough patients.
+    """Flag the families whose cells all have enough patients. Returns [..., family].
 
     enough: [..., cell] flags. occupied: [...], whether the cell UNUSUAL has any patient.
     tested: [output], whether its class has test patients.
     """
     sound = np.ones((*enough.shape[:-1], len(Family)), dtype=bool)
-    accuracy, tables = np.split(enough, [UNUSUAL + 1], axis=-1)
-    is_hidden = accuracy[..., UNUSUAL] | ~occupied
-    sound[..., Family.ACCURACY] = accuracy[..., :UNUSUAL].all(axis=-1) & is_hidden
-    sound[..., Family.THRESHOLD] = tables[..., tested.repeat(4)].all(axis=-1)
+    right_and_wrong = enough[..., :UNUSUAL]
+    confusion_tables = enough[..., UNUSUAL + 1 :]
+    hides_the_unusual = enough[..., UNUSUAL] | ~occupied
+    sound[..., Family.ACCURACY] = right_and_wrong.all(axis=-1) & hides_the_unusual
+    sound[..., Family.THRESHOLD] = confusion_tables[..., tested.repeat(4)].all(axis=-1)
     return sound
 
 
