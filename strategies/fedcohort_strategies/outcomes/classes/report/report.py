@@ -51,7 +51,10 @@ class ClassesReport(OutcomeReport):
         return self.headline_on_all_rows(name, "for a result to be shown")
 
     def headline_on_all_rows(self, name: str, too_few_for: str) -> str:
-        """`headline` by the AUROC on all rows. too_few_for: ends the sentence if there is none."""
+        """The headline by the AUROC on all rows.
+
+        too_few_for: ends the sentence if there is no such AUROC.
+        """
         if not (area := self.results.models[name].metrics["federated"].all["auroc"]):
             return f"has too few test patients {too_few_for}."
         if self.results.sites_left_out_of_all:
@@ -116,8 +119,8 @@ class ClassesReport(OutcomeReport):
 
     def intervals_note(self) -> str:
         """What the figures of the comparison are, and what their intervals are about."""
-        what = "Results" if len(self.study.tested) == 1 else "Means over the test splits,"
-        return f"{what} with 95% intervals for new patients."
+        subject = "Results" if len(self.study.tested) == 1 else "Means over the test splits,"
+        return f"{subject} with 95% intervals for new patients."
 
     def sections(self, name: str) -> Iterator[Section]:
         model = self.results.models[name]
@@ -279,9 +282,11 @@ class ClassesReport(OutcomeReport):
         return f"Probabilities; the threshold is {self.threshold_in_words()}."
 
     def summary(self) -> Summary:
-        others = ["auroc", "accuracy", "log_loss"]
         table = tables.for_terminal(
-            self.results, "AUROC within sites", Column("auroc", "within"), others
+            self.results,
+            title="AUROC within sites",
+            headline=Column("auroc", "within"),
+            others=["auroc", "accuracy", "log_loss"],
         )
         advice = "Compare arms within sites (95% interval). The other columns are on all test rows."
         return Summary(table, [advice])

@@ -35,7 +35,7 @@ def comparison(
         for name, model in results.models.items()
         for arm, scopes in model.metrics.items()
     ]
-    return Table(["Model", "Arm", *columns], rows, 2)
+    return Table(["Model", "Arm", *columns], rows, labels=2)
 
 
 def for_terminal(results: Results, title: str, headline: Column, others: list[str]) -> Table:
@@ -44,10 +44,14 @@ def for_terminal(results: Results, title: str, headline: Column, others: list[st
     for name, model in results.models.items():
         for arm, scopes in model.metrics.items():
             cells = [name if arm == "federated" else "", arm]
-            cells.append(estimate(first) if (first := headline.of(scopes)) else "withheld")
-            figures = (scopes.all[metric] for metric in others)
-            rows.append(cells + [f"{value.mean:.3f}" if value else "withheld" for value in figures])
-    return Table(["Model", "Arm", title, *(METRICS[metric].title for metric in others)], rows, 2)
+            headline_figure = headline.of(scopes)
+            cells.append(estimate(headline_figure) if headline_figure else "withheld")
+            for metric in others:
+                figure = scopes.all[metric]
+                cells.append(f"{figure.mean:.3f}" if figure else "withheld")
+            rows.append(cells)
+    header = ["Model", "Arm", title, *(METRICS[metric].title for metric in others)]
+    return Table(header, rows, labels=2)
 
 
 def performance(model: ModelResults, scope: Literal["all", "within"]) -> Table:
@@ -71,9 +75,19 @@ def _precision_bounds(curves: dict[str, Curves]) -> str:
 
 
 class _SiteColumn(NamedTuple):
+    """A column of the table by site. sign: "+" for a difference, which shows its sign."""
+
     scopes: Scopes
     metric: str
     sign: str = ""
+
+    def at_site(self, site: str) -> str:
+        """The cell in that site's row."""
+        return estimate(self.scopes.sites[site][self.metric], self.sign)
+
+    def within_sites(self) -> str:
+        """The cell in the row of the mean within sites."""
+        return estimate(self.scopes.within[self.metric], self.sign)
 
 
 def sites(model: ModelResults) -> Table:
@@ -89,28 +103,24 @@ def sites(model: ModelResults) -> Table:
         columns["Personalising: change in AUROC"] = _SiteColumn(gain, "auroc", "+")
         columns["Personalising: change in log-loss"] = _SiteColumn(gain, "log_loss", "+")
     rows = [
-        [
-            site,
-            *(
-                estimate(scopes.sites[site][metric], sign)
-                for scopes, metric, sign in columns.values()
-            ),
-        ]
+        [site, *(column.at_site(site) for column in columns.values())]
         for site in arms["federated"].sites
     ]
-    within = [estimate(scopes.within[metric], sign) for scopes, metric, sign in columns.values()]
-    return Table(["Site", *columns], [*rows, ["Mean within sites", *within]])
+    rows.append(["Mean within sites", *(column.within_sites() for column in columns.values())])
+    return Table(["Site", *columns], rows)
 
 
 def every_site_metric(model: ModelResults) -> Table:
     """Every metric of every site and arm, one a row. It is too long for the page."""
-    rows = [
-        [site, arm, metric, *(map(str, (value.mean, value.low, value.high)) if value else [""] * 3)]
-        for arm, scopes in model.metrics.items()
-        for site, estimates in scopes.sites.items()
-        for metric, value in estimates.items()
-    ]
-    return Table(["site", "arm", "metric", "mean", "low", "high"], rows, 3)
+    rows = []
+    for arm, scopes in model.metrics.items():
+        for site, estimates in scopes.sites.items():
+            for metric, figure in estimates.items():
+                cells = ["", "", ""]
+                if figure:
+                    cells = [str(figure.mean), str(figure.low), str(figure.high)]
+                rows.append([site, arm, metric, *cells])
+    return Table(["site", "arm", "metric", "mean", "low", "high"], rows, labels=3)
 
 
 def heterogeneity(model: ModelResults) -> Table:
@@ -128,7 +138,8 @@ def heterogeneity(model: ModelResults) -> Table:
         for metric, spread in by_metric.items()
         if spread and arm not in ("local", "pooled")
     ]
-    return Table(["Metric", "Arm", "Range", "Random-effects mean", "At a new site, 95%"], rows, 2)
+    header = ["Metric", "Arm", "Range", "Random-effects mean", "At a new site, 95%"]
+    return Table(header, rows, labels=2)
 
 
 def subgroups(study: Study, results: Results, model: ModelResults) -> Table:
@@ -159,9 +170,10 @@ def effort(study: Study, results: Results) -> Table:
             epochs = rounds * study.models[name].count_epochs_a_round(model)
             needed = [count(rounds), count(epochs), count(curve.bytes_sent[reached[0]])]
         decimals = 2 if curve.accuracy_step else 3
-        kept = "last" if model.kept_round is None else count(model.kept_round)
-        last = f"{curve.accuracy[-1]:.{decimals}f}"
-        rows.append([name, model.strategy, last, count(curve.rounds[-1]), kept, *needed])
+        last_accuracy = f"{curve.accuracy[-1]:.{decimals}f}"
+        rounds_run = count(curve.rounds[-1])
+        round_kept = "last" if model.kept_round is None else count(model.kept_round)
+        rows.append([name, model.strategy, last_accuracy, rounds_run, round_kept, *needed])
     header = ["Model", "Strategy", "Last accuracy", "Rounds run", "Round kept"]
     header += [f"Rounds to {target:g}", "Local epochs by then", "Bytes from a site by then"]
-    return Table(header, rows, 2)
+    return Table(header, rows, labels=2)
