@@ -18,7 +18,7 @@ from fedcohort_strategies.prepare.alone import train_alone
 
 
 class Score(Request):
-    """Score the test rows under these models, and keep the scores.
+    """Asks the site to score its test rows under these models, and to keep the scores.
 
     weights: [replicate, parameter], of chunk number `round`; empty if the site has them.
     """
@@ -33,9 +33,9 @@ class Score(Request):
 
 def sent_chunks(study: Study, stage: Stage) -> list[range]:
     """The chunks in which an arm's weights go to the sites; none if a site has or makes them."""
-    sent = {"federated": study.replicates, "pooled": study.tested.stop}.get(stage.arm, 0)
+    replicates = {"federated": study.replicates, "pooled": study.tested.stop}.get(stage.arm, 0)
     size = count_in_a_message(study.models[stage.model].count_parameters(study))
-    return in_chunks(range(sent), size)
+    return in_chunks(range(replicates), size)
 
 
 def count_score_requests(study: Study, stage: Stage) -> int:
@@ -60,20 +60,20 @@ def score(site: Site, stage: Stage, chunk: int, weights: Array) -> None:
         weights = train_alone(trained_at, stage.model, min_cell=1)
     elif stage.arm == "personalised":
         weights = model.personalised(site, stage.model, _shared_weights(site, stage))
-    kept = {"saved": weights[0]}
+    to_remember = {"saved": weights[0]}
     if stage.arm == "federated" and model.is_personalised:
-        kept["weights"] = weights
+        to_remember["weights"] = weights
     replicates = (sent_chunks(study, stage) or [range(study.tested.stop)])[chunk]
     for replicate, parameters in zip(replicates, weights, strict=True):
         rows = site.roles[replicate] == TEST
         if replicate == 0 and stage.arm != "local":
             # The results are those of the model as it is saved, with its rounded means.
             saved = study.saved_model(stage.model, parameters, site.scaling)
-            kept["0"] = saved.scores(site.rows.values[rows])
+            to_remember["0"] = saved.scores(site.rows.values[rows])
         else:
             inputs = trained_at.inputs(replicate, rows)
-            kept[str(replicate)] = model.scores(study, parameters.astype(float), inputs)
-    site.memory[_key(stage, chunk)] = kept
+            to_remember[str(replicate)] = model.scores(study, parameters.astype(float), inputs)
+    site.memory[_key(stage, chunk)] = to_remember
 
 
 def kept_scores(site: Site, stage: Stage, replicates: list[int]) -> list[Array]:

@@ -22,7 +22,10 @@ def answer(
     metrics: Mapping[str, Metric],
     summary: Array,
 ) -> Arrays:
-    """summary: the site's [value or error, result]."""
+    """Give the site's results in the clear, or its part of the mean within sites.
+
+    summary: the site's [value or error, result].
+    """
     if isinstance(request, SiteResults):
         value, error = published(metrics, summary)
         is_shown = request.allowed & of_families(metrics, rows.sound)
@@ -31,15 +34,17 @@ def answer(
     # In hundreds of rows, so that squares stay within the range of a secure sum.
     weight = rows.splits.tallies["rows"][0] / 100 * rows.in_within
     weight = weight * (request.allowed & np.isfinite(value))
-    value, error = (np.nan_to_num(part) * weight for part in (value, error))
-    return {"weight": weight, "value": value, "variance": error**2}
+    weighted_value = np.nan_to_num(value) * weight
+    weighted_error = np.nan_to_num(error) * weight
+    return {"weight": weight, "value": weighted_value, "variance": weighted_error**2}
 
 
 def published(metrics: Mapping[str, Metric], summary: Array) -> Array:
     """A summary with no more digits than may leave in the clear."""
     values, errors = _sensible(summary)
     pairs = zip(values, metrics.values(), strict=True)
-    return np.stack([[round(value, metric.decimals) for value, metric in pairs], blur(errors, 2)])
+    rounded_values = [round(value, metric.decimals) for value, metric in pairs]
+    return np.stack([rounded_values, blur(errors, digits=2)])
 
 
 def _sensible(summary: Array) -> Array:
@@ -47,11 +52,11 @@ def _sensible(summary: Array) -> Array:
 
 
 def within(answer: Arrays) -> Array:
-    """[value or error, result]"""
+    """The mean within sites, from the total of `Within`. Returns [value or error, result]."""
     weight = np.where(answer["weight"] > 0, answer["weight"], np.nan)
     return np.asarray(np.stack([answer["value"], np.sqrt(answer["variance"])]) / weight)
 
 
 def sites(answer: Arrays) -> Array:
-    """[value or error, site, result]"""
+    """Each site's results, from its `SiteResults`. Returns [value or error, site, result]."""
     return np.stack([answer["value"], answer["error"]])

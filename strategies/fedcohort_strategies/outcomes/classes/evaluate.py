@@ -9,6 +9,7 @@ when the sites' or the subgroups' counts are subtracted.
 """
 
 from dataclasses import dataclass, replace
+from enum import IntEnum
 
 import numpy as np
 
@@ -37,13 +38,30 @@ from fedcohort_strategies.outcomes.classes.problems import UNUSUAL, location, so
 from fedcohort_strategies.outcomes.classes.scores import TestRows
 from fedcohort_strategies.prepare.coverage import Coverage, covered_subgroups, partitions
 
-SCORE, SOUND, CELLS, TALLY, PAIRS, RANGES, BINS, CALIBRATE, WITHIN, SITES, DONE = range(11)
+# The families that count predictions, so that a site may have to hide them.
 _COUNTED = [Family.ACCURACY, Family.THRESHOLD]
+
+
+class Step(IntEnum):
+    """The exchanges that test an arm, in order. SCORE and CALIBRATE may take several rounds."""
+
+    SCORE = 0
+    SOUND = 1
+    CELLS = 2
+    TALLY = 3
+    PAIRS = 4
+    RANGES = 5
+    BINS = 6
+    CALIBRATE = 7
+    WITHIN = 8
+    SITES = 9
+    DONE = 10
 
 
 @dataclass(frozen=True)
 class Assessment:
-    """
+    """What the coordinator has learnt so far of how one arm or subgroup does on the test rows.
+
     covered: [site], whether it is in the totals. tested, thresholds: [output].
     weights: [replicate, parameter] to send, if any. round: within the step.
     hiding: [family], how many covered sites hide it.
@@ -59,7 +77,7 @@ class Assessment:
     tested: Array
     thresholds: Array
     weights: Array = unknown()
-    step: int = SCORE
+    step: int = Step.SCORE
     round: int = 0
     rows_a_patient: float = 1
     hiding: Array = unknown()
@@ -77,10 +95,12 @@ class Assessment:
 
     @property
     def totals(self) -> Arrays:
+        """The tallies by name, each [output]."""
         return dict(zip(TALLIES, self.tallies, strict=True))
 
     @property
     def grid(self) -> Array:
+        """The risks at which the curves' bins may be cut, as [output, cell - 1]."""
         return risk_bins.grid(*location(self.totals), self.thresholds)
 
 
@@ -104,11 +124,15 @@ class Evaluate(Method[Assessment]):
         tested = coverage.present[-self.study.outcome.outputs :]
         thresholds = scores.shared_thresholds(self.study, history.scaling)
         return Assessment(
-            coverage.min_cell, coverage.covered, tested, thresholds, self._weights_to_send(history)
+            min_cell=coverage.min_cell,
+            covered=coverage.covered,
+            tested=tested,
+            thresholds=thresholds,
+            weights=self._weights_to_send(history),
         )
 
     def _weights_to_send(self, history: History) -> Array:
-        """They are empty for an arm whose weights the sites have, or make themselves."""
+        """The arm's weights, or an empty array if the sites have them or make them themselves."""
         if self.stage.arm == "federated" and self.stage.subgroup is None:
             return history.parameters(self.stage.model)
         if self.stage.arm == "pooled" and history.pooled:
@@ -116,94 +140,103 @@ class Evaluate(Method[Assessment]):
         return np.empty(0)
 
     def ask(self, state: Assessment) -> Request | None:
-        stage, step = self.stage.name, state.step
-        if step == SCORE:
-            return arms.score_request(self.study, self.stage, state.round, state.weights)
-        if step == SOUND:
-            return requests.SoundCounts(stage=stage)
-        if step == CELLS:
-            return requests.Cells(stage=stage, min_cell=state.min_cell)
-        if step == TALLY:
-            return requests.Tally(stage=stage, families=state.families)
-        if step == RANGES:
-            return requests.RiskRanges(stage=stage, min_cell=state.min_cell, grid=state.grid)
-        if step == BINS:
-            return requests.RiskBins(stage=stage, cuts=state.cuts)
-        if step >= WITHIN:
-            return self._ask_sites(state)
-        centre, spread = location(state.totals)
-        if step == PAIRS:
-            return requests.Pairs(stage=stage, centre=centre, spread=spread)
-        return requests.Calibrate(
-            stage=stage, round=state.round, centre=centre, spread=spread, line=state.line
-        )
-
-    def _ask_sites(self, state: Assessment) -> Request | None:
-        if state.step == DONE or self.stage.subgroup is not None:
-            return None
-        if state.step == SITES:
-            allowed = metrics.of_families(METRICS, state.site_families)
-            return requests.SiteResults(stage=self.stage.name, allowed=allowed)
-        # A mean of the sites' shares is one more equation in the counts of a site that hides them.
-        families = state.families.copy()
-        families[Family.THRESHOLD] &= state.hiding[Family.THRESHOLD] == 0
-        return requests.Within(
-            stage=self.stage.name, allowed=metrics.of_families(METRICS, families)
-        )
+        stage = self.stage.name
+        is_subgroup = self.stage.subgroup is not None
+        match state.step:
+            case Step.SCORE:
+                return arms.score_request(self.study, self.stage, state.round, state.weights)
+            case Step.SOUND:
+                return requests.SoundCounts(stage=stage)
+            case Step.CELLS:
+                return requests.Cells(stage=stage, min_cell=state.min_cell)
+            case Step.TALLY:
+                return requests.Tally(stage=stage, families=state.families)
+            case Step.PAIRS:
+                centre, spread = location(state.totals)
+                return requests.Pairs(stage=stage, centre=centre, spread=spread)
+            case Step.RANGES:
+                return requests.RiskRanges(stage=stage, min_cell=state.min_cell, grid=state.grid)
+            case Step.BINS:
+                return requests.RiskBins(stage=stage, cuts=state.cuts)
+            case Step.CALIBRATE:
+                centre, spread = location(state.totals)
+                return requests.Calibrate(
+                    stage=stage, round=state.round, centre=centre, spread=spread, line=state.line
+                )
+            case Step.WITHIN if not is_subgroup:
+                return requests.Within(stage=stage, allowed=_allowed_within(state))
+            case Step.SITES if not is_subgroup:
+                allowed = metrics.of_families(METRICS, state.site_families)
+                return requests.SiteResults(stage=stage, allowed=allowed)
+        return None
 
     def tell(self, state: Assessment, answer: Arrays) -> Assessment:
-        step, onward = state.step, replace(state, step=state.step + 1, round=0)
-        if step == SCORE:
-            if state.round + 1 < arms.count_score_requests(self.study, self.stage):
-                return replace(state, round=state.round + 1)
-            return replace(onward, weights=np.empty(0))
-        if step == SOUND:
-            hiding = np.zeros(len(Family), dtype=int)
-            hiding[_COUNTED] = (answer["sound"][state.covered] == 0).sum(axis=0)
-            return replace(onward, hiding=hiding)
-        if step == CELLS:
-            return _with_families(onward, answer)
-        if step == TALLY:
-            rows, patients = answer["sizes"]
-            tallies, line = np.stack([answer[n] for n in TALLIES]), calibration.initial(answer)
-            return replace(onward, tallies=tallies, line=line, rows_a_patient=rows / patients)
-        if step == PAIRS:
-            # The ordered pairs were counted twice, so that a tie could count once.
-            pairs = np.stack([inner_product(under("all", answer)), inner_product(answer) / 2])
-            onward = replace(onward, pairs=pairs / len(self.stage.replicates))
-            if not state.families[Family.SCORES]:
-                return self._summarised(onward, np.zeros((len(state.line), 7)))
-            return replace(onward, step=CALIBRATE) if self.stage.subgroup is not None else onward
-        if step == RANGES:
-            return replace(onward, cuts=risk_bins.cuts(state.grid, answer["halves"] > 0))
-        if step == BINS:
-            return replace(onward, bins=answer["bins"])
-        if step == CALIBRATE:
-            sums = answer["derivatives"]
-            state = replace(state, round=state.round + 1, line=calibration.moved(state.line, sums))
-            is_done = state.round == requests.Calibrate.times or calibration.settled(sums)
-            return self._summarised(state, sums) if is_done else state
-        if step == WITHIN:
-            return _with_within(onward, by_site.within(answer))
+        onward = replace(state, step=state.step + 1, round=0)
+        match state.step:
+            case Step.SCORE:
+                if state.round + 1 < arms.count_score_requests(self.study, self.stage):
+                    return replace(state, round=state.round + 1)
+                return replace(onward, weights=np.empty(0))
+            case Step.SOUND:
+                hiding = np.zeros(len(Family), dtype=int)
+                hiding[_COUNTED] = (answer["sound"][state.covered] == 0).sum(axis=0)
+                return replace(onward, hiding=hiding)
+            case Step.CELLS:
+                return _with_families(onward, answer)
+            case Step.TALLY:
+                rows, patients = answer["sizes"]
+                tallies = np.stack([answer[name] for name in TALLIES])
+                line = calibration.initial(answer)
+                return replace(onward, tallies=tallies, line=line, rows_a_patient=rows / patients)
+            case Step.PAIRS:
+                return self._with_pairs(onward, answer)
+            case Step.RANGES:
+                return replace(onward, cuts=risk_bins.cuts(state.grid, answer["halves"] > 0))
+            case Step.BINS:
+                return replace(onward, bins=answer["bins"])
+            case Step.CALIBRATE:
+                return self._with_line(state, answer["derivatives"])
+            case Step.WITHIN:
+                return _with_within(onward, by_site.within(answer))
         return replace(onward, sites=by_site.sites(answer))
 
-    def _summarised(self, state: Assessment, sums: Array) -> Assessment:
-        """sums: the last derivatives of the calibration line."""
-        totals = state.totals | {"pairs": state.pairs[0], "ordered_pairs": state.pairs[1]}
-        totals |= calibration.results(state.line, sums, location(totals)[1])
+    def _with_pairs(self, state: Assessment, answer: Arrays) -> Assessment:
+        all_pairs = inner_product(under("all", answer))
+        # The ordered pairs were counted twice, so that a tie could count once.
+        ordered_pairs = inner_product(answer) / 2
+        pairs = np.stack([all_pairs, ordered_pairs]) / len(self.stage.replicates)
+        state = replace(state, pairs=pairs)
+        if not state.families[Family.SCORES]:
+            return self._summarised(state, derivatives=np.zeros((len(state.line), 7)))
+        has_curves = self.stage.subgroup is None
+        return state if has_curves else replace(state, step=Step.CALIBRATE)
+
+    def _with_line(self, state: Assessment, derivatives: Array) -> Assessment:
+        line = calibration.moved(state.line, derivatives)
+        state = replace(state, round=state.round + 1, line=line)
+        is_done = state.round == requests.Calibrate.times or calibration.settled(derivatives)
+        return self._summarised(state, derivatives) if is_done else state
+
+    def _summarised(self, state: Assessment, derivatives: Array) -> Assessment:
+        """Work out the metrics on all test rows, given the calibration line's last derivatives."""
+        all_pairs, ordered_pairs = state.pairs
+        totals = state.totals | {"pairs": all_pairs, "ordered_pairs": ordered_pairs}
+        _, spread = location(totals)
+        totals |= calibration.results(state.line, derivatives, spread)
         totals["precision_sum"] = _average_precision(state) * totals["positives"]
         splits = len(self.stage.replicates)
         overall = metrics.summarise(self.study, METRICS, totals, state.rows_a_patient, splits)
         overall[:, ~metrics.of_families(METRICS, state.families)] = np.nan
         if not state.families[Family.SCORES]:
             overall = _without_counts(overall)
-        return replace(state, step=WITHIN, round=0, overall=overall)
+        return replace(state, step=Step.WITHIN, round=0, overall=overall)
 
     def answer(self, request: Request, site: Site) -> Arrays:
         if isinstance(request, Score):
             arms.score(site, self.stage, request.round, request.weights)
             return {}
-        rows, blinding = TestRows.of(site, self.stage), site.blinding(*request.exchange)
+        rows = TestRows.of(site, self.stage)
+        blinding = site.blinding(*request.exchange)
         if isinstance(request, requests.Within | requests.SiteResults):
             return by_site.answer(request, site, rows, METRICS, rows.summary())
         if isinstance(request, requests.SoundCounts):
@@ -215,7 +248,7 @@ class Evaluate(Method[Assessment]):
                 "occupied": blinding.at_least(cells[:, UNUSUAL], 1),
             }
         if isinstance(request, requests.Pairs):
-            return self._pairs(request, rows, blinding)
+            return _padded_pairs(request, rows, requests.rank_bins(self.stage), blinding)
         if isinstance(request, requests.RiskRanges):
             patients = risk_bins.count_halves(rows.splits.joined, request.grid) * rows.in_totals
             return {"halves": blinding.at_least(patients, request.min_cell)}
@@ -247,27 +280,12 @@ class Evaluate(Method[Assessment]):
         scores.keep_arm_at_site(site, self.stage, results)
 
     def _count_cells(self, site: Site, rows: TestRows) -> Array:
-        """In the shape that `Cells` describes."""
+        """Count the patients in each cell, for each of the groups that `Cells` describes."""
         cells = [rows.cells, *(rows.cells * ~rows.sound[family] for family in _COUNTED)]
         if self.stage.arm == "federated" and self.study.subgroups:
-            cells += [rows.count_cells(rows.splits_among(g)) for g in covered_subgroups(site)]
+            for members in covered_subgroups(site):
+                cells.append(rows.count_cells(rows.splits_among(members)))
         return np.array(cells)
-
-    def _pairs(self, request: requests.Pairs, rows: TestRows, blinding: Blinding) -> Arrays:
-        bins, outputs = requests.rank_bins(self.stage), len(request.centre)
-        counts = np.zeros((outputs, len(rows.splits), 2, bins), dtype=int)
-        for output, split in np.ndindex(counts.shape[:2]) if rows.in_totals else ():
-            problem = rows.splits.problems[split][output]
-            # Bins are narrowest about the centre, and reach any score.
-            distance = problem.scores - request.centre[output]
-            position = (1 + distance / (np.abs(distance) + 2 * request.spread[output])) / 2
-            cell = problem.truth * bins + np.minimum(np.floor(position * bins), bins - 1)
-            counts[output, split].flat = np.bincount(cell.astype(int), minlength=2 * bins)
-        negatives, positives = counts[:, :, 0], counts[:, :, 1]
-        twice_below = 2 * negatives.cumsum(axis=-1) - negatives
-        ordered = blinding.factors(positives.reshape(outputs, -1), twice_below.reshape(outputs, -1))
-        every = blinding.factors(positives.sum(axis=-1), negatives.sum(axis=-1))
-        return ordered | prefixed("all", every)
 
 
 class EvaluateSubgroup(Evaluate):
@@ -285,19 +303,20 @@ class EvaluateSubgroup(Evaluate):
         return as_usual(requests.Tally, requests.Pairs, requests.Calibrate)
 
     def start(self, history: History) -> Assessment:
-        """A count of predictions is shown in all of a partition's subgroups, or in none."""
         state = super().start(history)
         coverage = history.get(Coverage)
         if not coverage.shown_subgroups[self._subgroup]:
-            return replace(state, step=DONE)
+            return replace(state, step=Step.DONE)
         if coverage.ranking_only[self._subgroup]:
-            return replace(state, step=TALLY, families=np.arange(len(Family)) == Family.RANKING)
+            families = np.arange(len(Family)) == Family.RANKING
+            return replace(state, step=Step.TALLY, families=families)
+        # Subtraction would give away one that is withheld, so a partition shows all or none.
         partition = self.study.subgroups[self._subgroup].partition
-        fellows = (partitions(self.study) == partition) & coverage.shown_subgroups
+        subgroups = (partitions(self.study) == partition) & coverage.shown_subgroups
         remainder = coverage.has_remainder & (np.arange(len(coverage.has_remainder)) == partition)
-        of_each_group = history.get(Assessment, self.stage.model).group_families
-        families = of_each_group[np.concatenate([fellows, remainder])].all(axis=0)
-        return replace(state, step=TALLY, families=families)
+        group_families = history.get(Assessment, self.stage.model).group_families
+        families = group_families[np.concatenate([subgroups, remainder])].all(axis=0)
+        return replace(state, step=Step.TALLY, families=families)
 
     def conclude(self, state: Assessment, history: History) -> None:
         """No later method needs a subgroup's results."""
@@ -310,10 +329,32 @@ class EvaluateSubgroup(Evaluate):
         """A site has no results of its own by subgroup."""
 
 
+def _padded_pairs(request: requests.Pairs, rows: TestRows, bins: int, blinding: Blinding) -> Arrays:
+    """The site's part of two inner products: the pairs in the right order, and all pairs."""
+    outputs = len(request.centre)
+    counts = np.zeros((outputs, len(rows.splits), 2, bins), dtype=int)
+    if rows.in_totals:
+        for output, split in np.ndindex(counts.shape[:2]):
+            scored = rows.splits.problems[split][output]
+            # Bins are narrowest about the centre, and reach any score.
+            distance = scored.scores - request.centre[output]
+            position = (1 + distance / (np.abs(distance) + 2 * request.spread[output])) / 2
+            cell = scored.truth * bins + np.minimum(np.floor(position * bins), bins - 1)
+            counts[output, split].flat = np.bincount(cell.astype(int), minlength=2 * bins)
+    negatives = counts[:, :, 0]
+    positives = counts[:, :, 1]
+    twice_below = 2 * negatives.cumsum(axis=-1) - negatives
+    ordered = blinding.factors(positives.reshape(outputs, -1), twice_below.reshape(outputs, -1))
+    all_pairs = blinding.factors(positives.sum(axis=-1), negatives.sum(axis=-1))
+    return ordered | prefixed("all", all_pairs)
+
+
 def _plain_sums(request: Request, rows: TestRows) -> Arrays:
     if isinstance(request, requests.Tally):
         tallies = rows.splits.tallies
-        allowed = {name: tallies[name] * request.families[own] for name, own in TALLIES.items()}
+        allowed = {
+            name: tallies[name] * request.families[family] for name, family in TALLIES.items()
+        }
         return allowed | {"sizes": np.array(rows.sizes)}
     if isinstance(request, requests.RiskBins):
         return {"bins": risk_bins.totals(rows.splits.joined, request.cuts)}
@@ -324,27 +365,36 @@ def _plain_sums(request: Request, rows: TestRows) -> Arrays:
 def _with_families(state: Assessment, answer: Arrays) -> Assessment:
     sound = sound_families(answer["enough"] > 0, answer["occupied"] > 0, state.tested)
     site_families = np.ones(len(Family), dtype=bool)
-    for row, family in enumerate(_COUNTED, start=1):
-        is_blended = state.hiding[family] >= BLEND_SITES and sound[row, family]
+    for hiding_group, family in enumerate(_COUNTED, start=1):
+        is_blended = state.hiding[family] >= BLEND_SITES and sound[hiding_group, family]
         site_families[family] = state.hiding[family] == 0 or is_blended
     return replace(
         state,
-        step=TALLY if state.covered.any() else SITES,
+        step=Step.TALLY if state.covered.any() else Step.SITES,
         families=sound[0],
         site_families=site_families,
         group_families=sound[1 + len(_COUNTED) :],
     )
 
 
+def _allowed_within(state: Assessment) -> Array:
+    # A mean of the sites' shares is one more equation in the counts of a site that hides them.
+    families = state.families.copy()
+    families[Family.THRESHOLD] &= state.hiding[Family.THRESHOLD] == 0
+    return metrics.of_families(METRICS, families)
+
+
 def _without_counts(summary: Array) -> Array:
-    """Three decimals, and errors raised to a power of the root of two.
+    """Round the values to three decimals, and the errors up to a power of the root of two.
 
     More digits would tell a reader the subgroup's events, and so those of the patients beside it.
     """
-    values, errors = summary[0].round(3), summary[1]
+    values = summary[0].round(3)
+    errors = summary[1]
     is_relative = np.array([metric.scale == "positive" for metric in METRICS.values()])
     unit = np.where(is_relative & (values > 0), values, 1)
-    return np.stack([values, unit * 2 ** (np.ceil(2 * np.log2(errors / unit)) / 2)])
+    half_octaves: Array = np.ceil(2 * np.log2(errors / unit))
+    return np.stack([values, unit * 2 ** (half_octaves / 2)])
 
 
 def _with_within(state: Assessment, within: Array) -> Assessment:
@@ -354,14 +404,14 @@ def _with_within(state: Assessment, within: Array) -> Assessment:
 
 
 def _average_precision(state: Assessment) -> Array:
-    """[output]; NaN throughout unless the bins fix it closely for every class that is tested."""
-    unknown = np.full(len(state.tested), np.nan)
+    """Each output's average precision; all NaN unless the bins fix every tested class's closely."""
+    undetermined = np.full(len(state.tested), np.nan)
     if not state.bins.size:
-        return unknown
-    values = unknown.copy()
+        return undetermined
+    values = undetermined.copy()
     for output in np.flatnonzero(state.tested):
         least, most = risk_bins.average_precision_bounds(state.bins[output])
         if most - least > 2 * risk_bins.PRECISION_TOLERANCE:
-            return unknown
+            return undetermined
         values[output] = (least + most) / 2
     return values

@@ -25,13 +25,15 @@ from fedcohort_strategies.outcomes.classes.problems import one_vs_rest
 from fedcohort_strategies.outcomes.classes.requests import ACCURACY_STEPS, Learning
 from fedcohort_strategies.outcomes.classes.scores import TestRows
 
+# Accuracy is rounded to the finest of these steps that spans `_ROWS_A_STEP` test rows.
 _STEPS = 0.01, 0.02, 0.05, 0.1, 0.25
 _ROWS_A_STEP = 5
 
 
 @dataclass(frozen=True)
 class Trace:
-    """
+    """The weights of some rounds of training, and then how they did on the test rows.
+
     weights: [traced round, replicate, parameter], until they are sent.
     step: the multiple to which accuracy is rounded.
     curves: [AUROC within sites, accuracy or log-loss, traced round].
@@ -59,11 +61,11 @@ class LearningCurves(Method[Trace]):
         return sums | {"exceeds": (rounds, ACCURACY_STEPS)}
 
     def start(self, history: History) -> Trace:
-        """It has nothing to ask if the model's AUROC on all rows is withheld."""
+        """Start with nothing to ask, if the model's AUROC on all rows is withheld."""
         federated = history.get(Assessment, self.stage.model)
         trace = history.costs[self._points.stage.name].trace
         if not trace or not metrics.estimates(METRICS, federated.overall)["auroc"]:
-            return Trace(np.empty(0), 0)
+            return Trace(weights=np.empty(0), step=0)
         finest = _ROWS_A_STEP / (federated.totals["rows"][0] * len(self.stage.replicates))
         step = next((step for step in _STEPS if step >= finest), _STEPS[-1])
         return Trace(np.stack([trace[round] for round in sorted(trace)]), step)
@@ -76,7 +78,7 @@ class LearningCurves(Method[Trace]):
     def tell(self, state: Trace, answer: Arrays) -> Trace:
         correct = (answer["exceeds"] > 0).sum(axis=1) * state.step * answer["rows"]
         sums = np.stack([answer["auroc"], correct, answer["loss"]])
-        rows = np.stack([answer[name] for name in ("ranked", "rows", "rows")])
+        rows = np.stack([answer["ranked"], answer["rows"], answer["rows"]])
         curves = sums / np.where(rows > 0, rows, np.nan)
         return replace(state, weights=np.empty(0), curves=curves[:, : len(state.weights)])
 
@@ -86,7 +88,8 @@ class LearningCurves(Method[Trace]):
         test_rows = TestRows(site, self.stage)
         sums = {name: np.zeros(shape) for name, shape in self.reply_shape(Learning).items()}
         correct = np.zeros(len(self._points.rounds))
-        for place, replicate in enumerate(self.stage.replicates if test_rows.in_totals else ()):
+        replicates = self.stage.replicates if test_rows.in_totals else range(0)
+        for place, replicate in enumerate(replicates):
             rows = site.roles[replicate] == TEST
             inputs = site.inputs(replicate, rows).astype(np.float32)
             truth = site.truth[rows]
@@ -97,7 +100,8 @@ class LearningCurves(Method[Trace]):
                     sums["loss"][point] += scored.loss.sum()
                     correct[point] += scored.correct.sum()
                     if test_rows.in_within and 0 < scored.truth.sum() < len(truth):
-                        area = ranks.placements(scored.scores, scored.truth)[0].mean()
+                        placements, _ = ranks.placements(scored.scores, scored.truth)
+                        area = placements.mean()
                         sums["ranked"][point] += len(truth)
                         sums["auroc"][point] += area * len(truth)
         midpoints = (np.arange(ACCURACY_STEPS) + 0.5) * request.step

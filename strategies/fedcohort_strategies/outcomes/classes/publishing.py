@@ -13,13 +13,17 @@ from fedcohort_strategies.outcomes.classes import metrics, risk_bins
 from fedcohort_strategies.outcomes.classes.metrics import Metric, output_classes
 
 
-def by_site(table: Mapping[str, Metric], within: Array, each: Array, sites: list[str]) -> Scopes:
+def by_site(
+    table: Mapping[str, Metric], within: Array, at_sites: Array, sites: list[str]
+) -> Scopes:
     """The metrics within sites and at each.
 
-    within: [value or error, metric]. each: [value or error, site, metric].
+    within: [value or error, metric]. at_sites: [value or error, site, metric].
     """
-    at_each = {site: metrics.estimates(table, each[:, place]) for place, site in enumerate(sites)}
-    return Scopes(within=metrics.estimates(table, within), sites=at_each)
+    site_estimates = {
+        site: metrics.estimates(table, at_sites[:, place]) for place, site in enumerate(sites)
+    }
+    return Scopes(within=metrics.estimates(table, within), sites=site_estimates)
 
 
 def thresholds(study: Study, risks: Array) -> dict[str, float]:
@@ -31,7 +35,8 @@ def curves(study: Study, cuts: Array, bins: Array) -> dict[str, Curves]:
     """The curves of each class that has test rows, from its `risk_bins`."""
     by_class = {}
     for name, class_cuts, class_bins in zip(output_classes(study), cuts, bins, strict=False):
-        if not class_bins[1].any():
+        _, events, _ = class_bins
+        if not events.any():
             continue
         points = risk_bins.curves(class_cuts, class_bins)
         least, most = risk_bins.average_precision_bounds(class_bins)
@@ -57,7 +62,8 @@ def cautions(federated: Scopes, prevalence: Array | None) -> list[str]:
     if prevalence is None:
         return []
     log_prevalence: Array = np.log(np.maximum(prevalence, 1e-12))
-    if loss.low > -(prevalence * log_prevalence).sum():
+    loss_of_one_risk_for_all = -(prevalence * log_prevalence).sum()
+    if loss.low > loss_of_one_risk_for_all:
         return [
             "Its log-loss is worse than that of giving every patient the same risk. It has "
             "overfitted, or its weights diverged: try a lower learning_rate or a higher l2."

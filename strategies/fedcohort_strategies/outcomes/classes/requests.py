@@ -15,16 +15,21 @@ ACCURACY_STEPS = 100
 
 
 def count_cells(study: Study) -> int:
-    """Three cells for accuracy, and then each output's confusion table."""
+    """Count the cells of predictions: three for accuracy, and each output's confusion table."""
     return 3 + 4 * study.outcome.outputs
 
 
 def rank_bins(stage: Stage) -> int:
-    """Ties within a bin average out over repeats, so more repeats need fewer bins."""
+    """The number of bins in each histogram of scores from which the AUROC follows.
+
+    Ties within a bin average out over repeats, so more repeats need fewer bins.
+    """
     return min(max(2**14 // len(stage.replicates), 2**7), 2**13)
 
 
 class SoundCounts(Request):
+    """Asks whether the site may show its own accuracy, and its own confusion table."""
+
     release = "each"
     sends = "whether the site's counts of predictions all rest on enough patients"
 
@@ -34,9 +39,10 @@ class SoundCounts(Request):
 
 
 class Cells(Request):
-    """The rows are all sites, and then those that hide their accuracy or their confusion table.
+    """Asks whether each count of predictions rests on enough patients, in several groups of them.
 
-    For the federated arm, each subgroup and each partition's remainder follow.
+    The groups are all sites, those that hide their accuracy, and those that hide their confusion
+    table. For the federated arm, each subgroup and each partition's remainder follow.
     """
 
     sends = "blinded counts, which tell only whether a count of predictions is small"
@@ -44,13 +50,17 @@ class Cells(Request):
 
     @classmethod
     def reply_shape(cls, study: Study, stage: Stage) -> Shapes:
-        groups = len(study.subgroups) + len(study.validation.subgroups)
-        rows = 3 + groups * (stage.arm == "federated")
-        return {"enough": (rows, count_cells(study)), "occupied": (rows,)}
+        groups = 3
+        if stage.arm == "federated":
+            groups += len(study.subgroups) + len(study.validation.subgroups)
+        return {"enough": (groups, count_cells(study)), "occupied": (groups,)}
 
 
 class Tally(Request):
-    """families: [family], which of the tallies may be sent."""
+    """Asks for the sums over test rows from which most metrics follow.
+
+    families: [family], which of the tallies may be sent.
+    """
 
     sends = "counts of right and wrong predictions, and sums of losses, over all repeats together"
     families: np.ndarray
@@ -61,7 +71,10 @@ class Tally(Request):
 
 
 class Pairs(Request):
-    """centre, spread: [output], of the federation's test scores."""
+    """Asks for padded histograms, from which the AUROC's pairs of rows are counted.
+
+    centre, spread: [output], of the federation's test scores.
+    """
 
     sends = "histograms of scores under one-time pads, from which only the AUROC can be read"
     words = RAW
@@ -70,14 +83,18 @@ class Pairs(Request):
 
     @classmethod
     def reply_shape(cls, study: Study, stage: Stage) -> Shapes:
-        outputs, repeats = study.outcome.outputs, len(stage.replicates)
+        outputs = study.outcome.outputs
+        repeats = len(stage.replicates)
         ordered = dict.fromkeys(("left", "right"), (outputs, repeats * rank_bins(stage)))
         every = dict.fromkeys(("all.left", "all.right"), (outputs, repeats))
         return ordered | every | dict.fromkeys(("surplus", "all.surplus"), (outputs,))
 
 
 class RiskRanges(Request):
-    """grid: [output, cell - 1] risks, from which `shared_bins` are made."""
+    """Asks which ranges of risk have enough patients of each class to be bins of the curves.
+
+    grid: [output, cell - 1] risks, from which `shared_bins` are made.
+    """
 
     sends = "blinded counts, which tell only whether a range of risk has enough of each class"
     min_cell: int
@@ -89,7 +106,10 @@ class RiskRanges(Request):
 
 
 class RiskBins(Request):
-    """cuts: [output, cell - 1] risks, padded with infinity."""
+    """Asks for the totals in each bin of risk, from which the curves are drawn.
+
+    cuts: [output, cell - 1] risks, padded with infinity.
+    """
 
     sends = "rows, outcomes and risks in bins that have min_cell or more of each class"
     cuts: np.ndarray
@@ -100,7 +120,10 @@ class RiskBins(Request):
 
 
 class Calibrate(Request):
-    """line: [output, 3], as in `calibration`."""
+    """Asks for the derivatives that one Newton step of the calibration line needs.
+
+    centre, spread: as in `Pairs`. line: [output, 3], as in `calibration`.
+    """
 
     times = 15
     sends = "sums over the test rows that fit the calibration slope and intercept"
@@ -114,7 +137,10 @@ class Calibrate(Request):
 
 
 class Within(Request):
-    """allowed: [result], whether it may be sent."""
+    """Asks for the site's part of the mean within sites.
+
+    allowed: [result], whether it may be sent.
+    """
 
     sends = "the site's results, weighted by its test rows"
     allowed: np.ndarray
@@ -125,7 +151,10 @@ class Within(Request):
 
 
 class SiteResults(Request):
-    """allowed: as in `Within`. The site withholds any that its own rules forbid, too."""
+    """Asks for the site's own results, in the clear.
+
+    allowed: as in `Within`. The site withholds any that its own rules forbid, too.
+    """
 
     release = "each"
     sends = "the site's results and their standard errors, as one summary of all repeats"
@@ -137,8 +166,9 @@ class SiteResults(Request):
 
 
 class Learning(Request):
-    """weights: [traced round, replicate, parameter], for as many as were run.
+    """Asks how the weights of earlier rounds do on the test rows, for the learning curves.
 
+    weights: [traced round, replicate, parameter], for as many as were run.
     step: the multiple to which accuracy is rounded.
     """
 

@@ -25,19 +25,21 @@ from fedcohort_strategies.prepare.coverage import covered_subgroups
 
 
 def thresholds(study: Study, scaling: Scaling) -> Array:
-    """[replicate, output], from training rows alone.
+    """The risks from which a patient is flagged, by training rows alone, as [replicate, output].
 
     For a calibrated model the prevalence is the threshold that maximises Youden's index.
     """
-    chosen = study.validation.threshold
-    shares = scaling.prevalence[:, -study.outcome.outputs :]
-    return np.clip(shares, 1e-6, 0.99) if chosen == "prevalence" else np.full(shares.shape, chosen)
+    declared = study.validation.threshold
+    prevalence = scaling.prevalence[:, -study.outcome.outputs :]
+    if declared == "prevalence":
+        return np.asarray(np.clip(prevalence, 1e-6, 0.99))
+    return np.full(prevalence.shape, declared)
 
 
 def shared_thresholds(study: Study, scaling: Scaling) -> Array:
-    """[output]: the one that every arm and repeat uses, with the digits that are published."""
+    """Each output's threshold for every arm and repeat, with the digits that are published."""
     exact = thresholds(study, scaling)[0]
-    return blur(exact, 4) if study.validation.threshold == "prevalence" else exact
+    return blur(exact, digits=4) if study.validation.threshold == "prevalence" else exact
 
 
 class TestRows:
@@ -52,6 +54,7 @@ class TestRows:
 
     @classmethod
     def of(cls, site: Site, stage: Stage) -> TestRows:
+        """The stage's test rows, from the site's cache if an earlier request made them."""
         return site.cached("test rows", stage, lambda: cls(site, stage))
 
     @cached_property
@@ -61,15 +64,17 @@ class TestRows:
 
     @cached_property
     def in_totals(self) -> bool:
+        """Whether the site's rows count towards the results on all test rows."""
         return self.shows or bool(self._site.memory["coverage"]["blend"])
 
     @cached_property
     def in_within(self) -> bool:
+        """Whether the site's results count towards the mean within sites."""
         return self.in_totals and bool(self._site.memory["coverage"]["has_within"])
 
     @cached_property
     def _included(self) -> Array:
-        """[row] flags"""
+        """Whether each row is in the stage's subgroup, if it has one."""
         if self._stage.subgroup is not None:
             return np.asarray(covered_subgroups(self._site)[self._stage.subgroup])
         return np.ones(len(self._site.rows), dtype=bool)
@@ -82,11 +87,13 @@ class TestRows:
 
     @property
     def rows_a_patient(self) -> float:
+        """The mean number of test rows that a patient has."""
         rows, patients = self.sizes
         return rows / patients if patients else 1
 
     @cached_property
     def splits(self) -> Splits:
+        """The scored test rows of each split."""
         return self.splits_among(self._included)
 
     def splits_among(self, included: Array) -> Splits:
@@ -105,22 +112,25 @@ class TestRows:
         return Splits(splits)
 
     def count_cells(self, splits: Splits) -> Array:
+        """Count the patients behind each count of predictions in those splits. Returns [cell]."""
         return splits.count_cells(commonest=int(self._site.scaling.classes[0].argmax()))
 
     @cached_property
     def cells(self) -> Array:
+        """The patients behind each count of predictions in all of these rows, as [cell]."""
         return self.count_cells(self.splits)
 
     @cached_property
     def sound(self) -> Array:
-        """[family]: whether this site's own results of it rest on enough patients."""
+        """Whether this site's own results of each family rest on enough patients."""
         site = self._site
         tested = site.memory["shows"]["present"][-site.study.outcome.outputs :]
         return sound_at_one_site(self.cells, site.min_cell, tested) & self.shows
 
     def summary(self) -> Array:
-        """[value or error, metric] on this site's rows, with nothing withheld."""
-        site, key = self._site, f"{self._stage.name}.summary"
+        """Every metric on this site's rows with nothing withheld, as [value or error, metric]."""
+        site = self._site
+        key = f"{self._stage.name}.summary"
         with suppress(KeyError):
             return site.memory[key]["summary"]
         summary = self.splits.summary(site.study, self.rows_a_patient)
