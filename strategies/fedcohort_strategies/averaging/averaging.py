@@ -3,9 +3,9 @@
 A variant changes `steps`, `local` or `update`.
 
 Unless the study sets `rounds`, a logistic model runs until it is settled, as in `settling`, and a
-network stops early. Each replicate of the network then has a twin: a twin that
-starts from the same weights and trains without the holdout rows. The replicate trains on all its
-training rows, and keeps the weights of the round in which its twin did best on the holdout.
+network stops early. Each replicate of the network then has a twin, which starts from the same
+weights and trains without the holdout rows. The replicate trains on all its training rows, and
+keeps the weights of the round in which its twin did best on the holdout.
 """
 
 from collections.abc import Sequence
@@ -32,23 +32,33 @@ from fedcohort_strategies.dense.steps import GradientCorrection, Steps, Training
 from fedcohort_strategies.dense.trainer import Trainer
 
 # Training stops after this many local steps without progress.
-_PATIENT_STEPS = 170
+_PATIENCE_IN_STEPS = 170
 # The minimum of a loss on n rows is noisy, so a later round within 0.2 / sqrt(n) of it is kept.
 _SLACK = 0.2
 # A smaller fall in the holdout loss is still kept, but doesn't earn more rounds.
 _PROGRESS = 1e-3
-_LARGEST = Update.words.limit - 1
+_LARGEST_SUMMAND = Update.words.limit - 1
 
 
 @dataclass(frozen=True)
 class Averages:
-    """
-    weights: [member, parameter], the replicates and then any twins. ratios: as in `Trainer`.
+    """The coordinator's state between two rounds of averaging.
+
+    weights: [member, parameter], the replicates and then any twins.
+    ratios: [replicate, class], how often the rows of each class count.
     memory: whatever a variant carries from round to round.
-    With early stopping, for each replicate: its training `rows`, its `best` weights, its twin's
-    `best_loss`, the `best_round`, the last round of `progress`, and the loss then, its `mark`.
-    A model that settles has as `best` the mean of the window that ended in its `best_round`, and
-    the sum of the `window` so far, its weights' `precision`, and its last `drift` between windows.
+    best, best_round: each replicate's weights that are kept, and the round that gave them.
+
+    With early stopping, for each replicate:
+    rows: its training rows.
+    best_loss: its twin's lowest loss on the holdout.
+    progress: the last round in which that loss fell by enough to earn more rounds.
+    mark: the loss in that round.
+
+    For a model that settles, `best` is the mean of the window that ended in `best_round`, and:
+    window: the sum of the weights in the window so far.
+    precision: about one over each weight's standard error.
+    drift: the furthest that a weight moved between the last two windows, in standard errors.
     """
 
     round: int
@@ -84,14 +94,15 @@ class Averaging(Trainer[Averages]):
     sends_memory = False
 
     def steps(self) -> Steps:
+        """How each site trains in a round."""
         return Steps.of(self.model, penalised=self._stops_early)
 
     def local(self, request: Update, site: Site, members: Sequence[TrainingSet]) -> Arrays:
-        """A site's part of a round. Each array is [member, parameter], and is averaged."""
+        """Do a site's part of a round. Each array is [member, parameter], and is averaged."""
         return {"weights": self.trained(request, site, members)}
 
     def update(self, state: Averages, means: Arrays) -> Averages:
-        """The coordinator's part: new weights, and any memory."""
+        """Do the coordinator's part of a round: set the new weights, and any memory."""
         return replace(state, weights=means["weights"])
 
     def trained(
@@ -101,12 +112,14 @@ class Averaging(Trainer[Averages]):
         members: Sequence[TrainingSet],
         correction: GradientCorrection = GradientCorrection(),
     ) -> Array:
-        learner, steps = self.learner(site), self.steps()
+        """The request's weights after this site's local epochs, as [member, parameter]."""
+        learner = self.learner(site)
+        steps = self.steps()
         if self._settles and not self.model.learning_rate and steps.optimizer == "sgd":
             classes = site.scaling.classes[:1]
             variance = settling.outcome_variance(classes * balance.ratios(self.model, classes))
-            longer = float(4 * variance[0]) ** -self.rarity_power
-            steps = replace(steps, learning_rate=steps.learning_rate * longer)
+            lengthening = float(4 * variance[0]) ** -self.rarity_power
+            steps = replace(steps, learning_rate=steps.learning_rate * lengthening)
         to_send = bool(self.study.sites)
         return learner.train(
             request.weights, members, request.round, steps, correction, to_send=to_send
@@ -136,33 +149,34 @@ class Averaging(Trainer[Averages]):
 
     def start(self, history: History) -> Averages:
         scaling = history.scaling_of(self.stage.model)
-        replicates, weights = self.stage.replicates, self.first_weights(scaling)
+        weights = self.first_weights(scaling)
         if self._settles:
             return self._initial_to_settle(scaling, weights)
         if not self._stops_early:
-            return Averages(0, weights, self.ratios(scaling))
-        never, unseen = np.zeros(len(weights), dtype=int), np.full(len(weights), np.inf)
-        both = np.tile(weights, (2, 1))
+            return Averages(round=0, weights=weights, ratios=self.ratios(scaling))
+        round_zero = np.zeros(len(weights), dtype=int)
+        infinite_loss = np.full(len(weights), np.inf)
         return Averages(
-            0,
-            both,
-            self.ratios(scaling),
-            scaling.rows[replicates],
-            weights,
-            unseen,
-            never,
-            never,
-            unseen,
+            round=0,
+            weights=np.tile(weights, (2, 1)),
+            ratios=self.ratios(scaling),
+            rows=scaling.rows[self.stage.replicates],
+            best=weights,
+            best_loss=infinite_loss,
+            best_round=round_zero,
+            progress=round_zero,
+            mark=infinite_loss,
         )
 
     def _initial_to_settle(self, scaling: Scaling, zeros: Array) -> Averages:
-        replicates, ratios = self.stage.replicates, self.ratios(scaling)
+        replicates = self.stage.replicates
+        ratios = self.ratios(scaling)
         intercepts = settling.first_intercepts(self.study, scaling.classes[replicates] * ratios)
         weights = self.network.shifted(zeros, intercepts)
         return Averages(
-            0,
-            weights,
-            ratios,
+            round=0,
+            weights=weights,
+            ratios=ratios,
             best=weights,
             best_round=np.zeros(len(weights), dtype=int),
             window=np.zeros(weights.shape),
@@ -173,7 +187,7 @@ class Averaging(Trainer[Averages]):
     def ask(self, state: Averages) -> Request | None:
         if state.round >= self.most_rounds:
             return None
-        if self._stops_early and not self._patient(state).any():
+        if self._stops_early and not self._may_improve(state).any():
             return None
         if self._settles and (state.drift < settling.SETTLED).all():
             return None
@@ -184,34 +198,41 @@ class Averaging(Trainer[Averages]):
 
     def tell(self, state: Averages, answer: Arrays) -> Averages:
         if self._stops_early:
-            state = _keep_best(state, answer["holdout_loss"], self._patient(state))
+            state = _keep_best(state, answer["holdout_loss"], self._may_improve(state))
         share = np.maximum(answer["share"][:, None], 1e-12) if "share" in answer else 1
         answer = answer | {"weights": state.weights + answer["weights"] / share}
         state = self.update(state, answer)
         state = replace(state, round=state.round + 1, weights=state.weights.astype("f", copy=False))
-        return _with_window(state) if self._settles else state
+        return _with_round_in_window(state) if self._settles else state
 
     def answer(self, request: Request, site: Site) -> Arrays:
         assert isinstance(request, Update)
-        replicates, reply = self.stage.replicates, {}
+        replicates = self.stage.replicates
+        reply: Arrays = {}
         members = [TrainingSet(replicate) for replicate in replicates]
-        share, total = site.cached("share", self.stage, lambda: self._share(site))
+        share, federation_rows = site.cached("share", self.stage, lambda: self._share(site))
         if self._stops_early:
-            twins = request.weights[len(members) :]
-            loss = self.learner(site).holdout_loss(twins, replicates)
+            twin_weights = request.weights[len(members) :]
+            loss = self.learner(site).holdout_loss(twin_weights, replicates)
             # A site's holdout rows are a part of its share, so this too is a weighted mean.
-            reply["holdout_loss"] = np.minimum(loss / total, share * _LARGEST)
+            reply["holdout_loss"] = np.minimum(loss / federation_rows, share * _LARGEST_SUMMAND)
             members += [TrainingSet(replicate, HOLDOUT) for replicate in replicates]
             share = np.tile(share, 2)
-        sampled = self._sampled(site, request.round)
+        is_sampled = self._is_sampled(site, request.round)
         if self.model.site_fraction < 1:
-            reply["share"] = share = share * sampled
-        local = self.local(request, site, members) if sampled else {"weights": request.weights}
-        self.refuse_divergence(local["weights"])
-        local["weights"] = local["weights"] - request.weights
-        if not all(own.min() > -_LARGEST and own.max() < _LARGEST for own in local.values()):
-            raise OutOfRangeError
-        return reply | {name: own * share[:, None].astype(own.dtype) for name, own in local.items()}
+            share = share * is_sampled
+            reply["share"] = share
+        site_reply = {"weights": request.weights}
+        if is_sampled:
+            site_reply = self.local(request, site, members)
+        self.refuse_divergence(site_reply["weights"])
+        site_reply["weights"] = site_reply["weights"] - request.weights
+        for values in site_reply.values():
+            if not (values.min() > -_LARGEST_SUMMAND and values.max() < _LARGEST_SUMMAND):
+                raise OutOfRangeError
+        for name, values in site_reply.items():
+            reply[name] = values * share[:, None].astype(values.dtype)
+        return reply
 
     def current(self, state: Averages) -> Array:
         return self.corrected(state.weights[: len(state.ratios)], state.ratios)
@@ -227,10 +248,10 @@ class Averaging(Trainer[Averages]):
         steps = self.steps_in_words(model)
         # In results of format 1, a logistic model stopped early too.
         if self._stops_early or (self._settles and results.format == 1):
-            ran = f" of the {model.learning.rounds[-1]:,} run" if model.learning else ""
+            of_rounds_run = f" of the {model.learning.rounds[-1]:,} run" if model.learning else ""
             return (
-                f"{steps}. We kept the weights of round {model.kept_round:,}{ran}, a round "
-                "chosen on a fifth of the training rows."
+                f"{steps}. We kept the weights of round {model.kept_round:,}{of_rounds_run}, "
+                "a round chosen on a fifth of the training rows."
             )
         if self._settles:
             return (
@@ -249,24 +270,30 @@ class Averaging(Trainer[Averages]):
         ]
 
     def _share(self, site: Site) -> tuple[Array, Array]:
-        """[replicate]: n_k / N and N, with rows counted as often as balancing has them."""
-        ratios, classes = self.ratios(site.scaling), site.scaling.classes[self.stage.replicates]
-        own, total = (
-            (counts * ratios).sum(axis=1) for counts in (self.site_classes(site), classes)
-        )
-        return own / np.maximum(total, 1), np.maximum(total, 1)
+        """The site's share of the rows, n_k / N, and the federation's rows, N.
 
-    def _sampled(self, site: Site, round: int) -> bool:
-        """From the seed, which each site has, so that the coordinator cannot pick whom to hear."""
+        Each is [replicate], with rows counted as often as balancing has them.
+        """
+        ratios = self.ratios(site.scaling)
+        federation_classes = site.scaling.classes[self.stage.replicates]
+        site_rows = (self.site_classes(site) * ratios).sum(axis=1)
+        federation_rows = np.maximum((federation_classes * ratios).sum(axis=1), 1)
+        return site_rows / federation_rows, federation_rows
+
+    def _is_sampled(self, site: Site, round: int) -> bool:
+        """Whether the site takes part in this round.
+
+        It follows from the seed, which each site has, so the coordinator cannot pick whom to hear.
+        """
         if self.model.site_fraction == 1 or not self.study.sites:
             return True
         draw = generator(b"", self.study.validation.seed, "sites", self.stage.model, round)
         taking_part = max(int(self.model.site_fraction * self.study.sites + 0.5), 1)
         return bool(draw.permutation(self.study.sites)[site.place] < taking_part)
 
-    def _patient(self, state: Averages) -> Array:
-        """[replicate]: whether it may still improve."""
-        patience = np.maximum(_PATIENT_STEPS / usual_steps(state.rows), self.patient_rounds)
+    def _may_improve(self, state: Averages) -> Array:
+        """Whether each replicate made progress recently enough to go on."""
+        patience = np.maximum(_PATIENCE_IN_STEPS / usual_steps(state.rows), self.patient_rounds)
         return np.asarray(state.round - state.progress <= patience)
 
     @property
@@ -280,12 +307,16 @@ class Averaging(Trainer[Averages]):
         return not (self.model.rounds or self._stops_early)
 
 
-def _with_window(state: Averages) -> Averages:
-    """A replicate that has settled keeps its weights, however long the others take."""
+def _with_round_in_window(state: Averages) -> Averages:
+    """Add the round's weights to the window, and close the window if it is full.
+
+    A replicate that has settled keeps its weights, however long the others take.
+    """
     window = state.window + state.weights
     if state.round % settling.WINDOW:
         return replace(state, window=window)
-    mean, is_moving = (window / settling.WINDOW).astype("f"), state.drift >= settling.SETTLED
+    mean = (window / settling.WINDOW).astype("f")
+    is_moving = state.drift >= settling.SETTLED
     drift = (np.abs(mean - state.best) * state.precision).max(axis=1)
     return replace(
         state,
@@ -296,15 +327,20 @@ def _with_window(state: Averages) -> Averages:
     )
 
 
-def _keep_best(state: Averages, loss: Array, patient: Array) -> Averages:
-    """loss: [replicate], of the twins' weights as they were sent out."""
-    better = patient & (loss <= state.best_loss * (1 + _SLACK / np.sqrt(state.rows / FOLDS)))
-    progressed = patient & (loss < state.mark * (1 - _PROGRESS))
+def _keep_best(state: Averages, loss: Array, may_improve: Array) -> Averages:
+    """Keep the weights of each replicate whose twin did about as well as it ever has.
+
+    loss: [replicate], of the twins' weights as they were sent out.
+    """
+    holdout_rows = state.rows / FOLDS
+    tolerated_loss = state.best_loss * (1 + _SLACK / np.sqrt(holdout_rows))
+    is_kept = may_improve & (loss <= tolerated_loss)
+    has_progressed = may_improve & (loss < state.mark * (1 - _PROGRESS))
     return replace(
         state,
-        best=np.where(better[:, None], state.weights[: len(loss)], state.best),
-        best_loss=np.where(better, np.minimum(loss, state.best_loss), state.best_loss),
-        best_round=np.where(better, state.round, state.best_round),
-        progress=np.where(progressed, state.round, state.progress),
-        mark=np.where(progressed, loss, state.mark),
+        best=np.where(is_kept[:, None], state.weights[: len(loss)], state.best),
+        best_loss=np.where(is_kept, np.minimum(loss, state.best_loss), state.best_loss),
+        best_round=np.where(is_kept, state.round, state.best_round),
+        progress=np.where(has_progressed, state.round, state.progress),
+        mark=np.where(has_progressed, loss, state.mark),
     )

@@ -10,12 +10,17 @@ import numpy as np
 from fedcohort_core.arrays import Array, Arrays
 from fedcohort_strategies.averaging.averaging import Averages, Averaging
 
-B1, B2, TAU = 0.9, 0.99, 1e-3
-_RATE = 0.02
+B1 = 0.9
+B2 = 0.99
+TAU = 1e-3
+_USUAL_SERVER_RATE = 0.02
 
 
 class FedAdam(Averaging):
-    """The state's memory is [m or v, member, parameter]."""
+    """`Averaging` in which the coordinator treats the mean change as a gradient for Adam.
+
+    The state's memory is [first or second moment, member, parameter].
+    """
 
     keys = Averaging.keys | {"server_learning_rate"}
 
@@ -23,10 +28,14 @@ class FedAdam(Averaging):
 
     def update(self, state: Averages, means: Arrays) -> Averages:
         change = means["weights"] - state.weights
-        m, v = state.memory if state.memory.size else (0.0, TAU**2)
-        m, v = B1 * m + (1 - B1) * change, self.second_moment(np.asarray(v), change**2)
-        step = (self.model.server_learning_rate or _RATE) * m / (np.sqrt(v) + TAU)
-        return replace(state, weights=state.weights + step, memory=np.stack([m, v]))
+        first_moment, second_moment = state.memory if state.memory.size else (0.0, TAU**2)
+        first_moment = B1 * first_moment + (1 - B1) * change
+        second_moment = self.second_moment(np.asarray(second_moment), change**2)
+        rate = self.model.server_learning_rate or _USUAL_SERVER_RATE
+        step = rate * first_moment / (np.sqrt(second_moment) + TAU)
+        memory = np.stack([first_moment, second_moment])
+        return replace(state, weights=state.weights + step, memory=memory)
 
-    def second_moment(self, v: Array, square: Array) -> Array:
-        return np.asarray(B2 * v + (1 - B2) * square)
+    def second_moment(self, previous: Array, squared_change: Array) -> Array:
+        """The paper's v after this round: a running mean of the squared changes."""
+        return np.asarray(B2 * previous + (1 - B2) * squared_change)

@@ -4,4 +4,4 @@ from fedcohort_strategies.averaging.averaging import Averaging
 
 
 class FedAvg(Averaging):
-    """The plain case of `Averaging`."""
+    """Federated averaging, which is `Averaging` with nothing changed."""

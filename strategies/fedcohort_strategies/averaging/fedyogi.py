@@ -7,5 +7,7 @@ from fedcohort_strategies.averaging.fedadam import B2, FedAdam
 
 
 class FedYogi(FedAdam):
-    def second_moment(self, v: Array, square: Array) -> Array:
-        return np.asarray(v - (1 - B2) * square * np.sign(v - square))
+    """`FedAdam` whose second moment changes by addition, so that it falls more slowly."""
+
+    def second_moment(self, previous: Array, squared_change: Array) -> Array:
+        return np.asarray(previous - (1 - B2) * squared_change * np.sign(previous - squared_change))

@@ -7,8 +7,9 @@ from fedcohort_core.protocol.secure_sum import NARROW
 
 
 class Update(Request):
-    """weights: [member, parameter]: the replicates, then their twins if the model stops early.
+    """Asks a site to train from the shared weights, and to send its share of the change.
 
+    weights: [member, parameter], the replicates, then their twins if the model stops early.
     memory: whatever else of its state the strategy sends.
     """
 

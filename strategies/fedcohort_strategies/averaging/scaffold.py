@@ -17,7 +17,10 @@ from fedcohort_strategies.dense.steps import GradientCorrection, TrainingSet
 
 
 class Scaffold(Averaging):
-    """The state's memory, which the sites are sent, is [last weights or c, member, parameter]."""
+    """`Averaging` whose local steps are corrected by control variates.
+
+    The state's memory, which the sites are sent, is [last weights or c, member, parameter].
+    """
 
     keys = Averaging.keys - {"site_fraction"}
     averaged = "weights", "gradient"
@@ -28,12 +31,15 @@ class Scaffold(Averaging):
         return replace(state, weights=means["weights"], memory=memory)
 
     def local(self, request: Update, site: Site, members: Sequence[TrainingSet]) -> Arrays:
-        learner, correction = self.learner(site), GradientCorrection()
+        learner = self.learner(site)
+        correction = GradientCorrection()
         if request.memory.size:
-            last, control = request.memory
+            last_weights, mean_control = request.memory
             key = self.stage, request.round - 1
-            own = site.cached("control", key, lambda: learner.gradient(last, members))
-            correction = GradientCorrection(push=control - own)
+            site_control = site.cached(
+                "control", key, lambda: learner.gradient(last_weights, members)
+            )
+            correction = GradientCorrection(push=mean_control - site_control)
         key = self.stage, request.round
         gradient = site.cached("control", key, lambda: learner.gradient(request.weights, members))
         return {"weights": self.trained(request, site, members, correction), "gradient": gradient}

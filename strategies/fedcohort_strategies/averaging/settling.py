@@ -17,23 +17,27 @@ SETTLED = 0.05
 
 
 def outcome_variance(classes: Array) -> Array:
-    """classes: [..., class] rows. Returns [...]: the largest p (1 - p) of any class."""
+    """The largest p (1 - p) of any class, where p is its share of the rows.
+
+    classes: [..., class] rows. Returns [...].
+    """
     shares = (classes + 0.5) / (classes + 0.5).sum(axis=-1, keepdims=True)
     return np.asarray((shares * (1 - shares)).max(axis=-1))
 
 
 def precision(study: Study, scaling: Scaling, replicates: range) -> Array:
-    """[replicate, parameter]: about one over each weight's standard error, were it alone."""
-    mean, classes = scaling.mean[replicates], scaling.classes[replicates]
-    of_terms: Array = np.where(study.encoding.is_number, 1, mean * (1 - mean))
-    variance: Array = np.pad(of_terms, ((0, 0), (0, 1)), constant_values=1)
+    """About one over each weight's standard error, were it alone, as [replicate, parameter]."""
+    mean = scaling.mean[replicates]
+    classes = scaling.classes[replicates]
+    term_variance: Array = np.where(study.encoding.is_number, 1, mean * (1 - mean))
+    variance: Array = np.pad(term_variance, ((0, 0), (0, 1)), constant_values=1)
     information: Array = scaling.rows[replicates] * outcome_variance(classes)
-    of_one_class: Array = np.sqrt(variance * information[:, None])
-    return np.tile(of_one_class, study.outcome.outputs)
+    one_class_precision: Array = np.sqrt(variance * information[:, None])
+    return np.tile(one_class_precision, study.outcome.outputs)
 
 
 def first_intercepts(study: Study, classes: Array) -> Array:
-    """[replicate, output]: those that give every patient each class's share."""
+    """The intercepts that give every patient each class's share, as [replicate, output]."""
     logits = np.log(classes + 0.5)
     if study.outcome.outputs == 1:
         return np.asarray(logits[:, 1:] - logits[:, :1])

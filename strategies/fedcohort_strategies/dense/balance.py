@@ -19,35 +19,45 @@ if TYPE_CHECKING:
 
 
 def ratios(model: Training, classes: Array) -> Array:
-    """classes: [replicate, class] training rows. Returns how often each class's rows count."""
+    """How often each class's rows count in training, as [replicate, class].
+
+    classes: [replicate, class] training rows.
+    """
     counts = np.maximum(classes, 1)
     if model.balance == "none":
         return np.ones(classes.shape)
     if model.balance == "weights":
         weights = np.array(model.class_weights) if model.class_weights else 1 / counts
-        mean = (weights * counts).sum(axis=1, keepdims=True) / counts.sum(axis=1, keepdims=True)
-        return np.asarray(weights / mean)
+        mean_weight = (weights * counts).sum(axis=1, keepdims=True) / counts.sum(
+            axis=1, keepdims=True
+        )
+        return np.asarray(weights / mean_weight)
     if model.balance == "oversample":
         return np.asarray(counts.max(axis=1, keepdims=True) / counts)
-    smallest = np.where(classes > 0, counts, counts.max()).min(axis=1, keepdims=True)
-    return np.asarray(np.minimum(smallest / counts, 1))
+    rarest_class_rows = np.where(classes > 0, counts, counts.max()).min(axis=1, keepdims=True)
+    return np.asarray(np.minimum(rarest_class_rows / counts, 1))
 
 
 def copies(outcome: Array, ratio: Array, generator: np.random.Generator) -> Array:
-    """[row]: whole numbers of copies that give each class its ratio, as evenly as can be."""
+    """How many whole copies of each row give each class its ratio, as evenly as can be."""
     counts = np.floor(ratio)[outcome]
-    for index, fraction in enumerate(ratio % 1):
-        rows = generator.permutation(np.flatnonzero(outcome == index))
-        counts[rows[: int(len(rows) * fraction + generator.random())]] += 1
+    for class_index, fraction in enumerate(ratio % 1):
+        rows = generator.permutation(np.flatnonzero(outcome == class_index))
+        extra_copies = int(len(rows) * fraction + generator.random())
+        counts[rows[:extra_copies]] += 1
     return np.asarray(counts)
 
 
 def corrected(network: Network, weights: Array, ratio: Array) -> Array:
-    """weights: [replicate, parameter], as trained. ratio: [replicate, class]."""
-    shift = np.log(ratio)
-    return network.shifted(
-        weights, -shift if network.widths[-1] > 1 else shift[:, :1] - shift[:, 1:]
-    )
+    """The weights with the balancing taken out of their intercepts.
+
+    weights: [replicate, parameter], as trained. ratio: [replicate, class].
+    """
+    log_ratio = np.log(ratio)
+    if network.widths[-1] > 1:
+        return network.shifted(weights, -log_ratio)
+    # A single logit is the second class's less the first's.
+    return network.shifted(weights, log_ratio[:, :1] - log_ratio[:, 1:])
 
 
 def row_counts(site: Site, name: str, model: Training) -> Array:
@@ -56,17 +66,17 @@ def row_counts(site: Site, name: str, model: Training) -> Array:
 
 
 def _row_counts(site: Site, name: str, model: Training) -> Array:
-    training: Array = site.roles != TEST
+    is_training: Array = site.roles != TEST
     if model.balance == "none":
-        return training
-    counts = np.zeros(training.shape, np.float32)
+        return is_training
+    counts = np.zeros(is_training.shape, np.float32)
     for replicate, ratio in enumerate(ratios(model, site.scaling.classes)):
-        outcome = site.rows.outcome[training[replicate]]
+        outcome = site.rows.outcome[is_training[replicate]]
         if model.balance == "weights":
-            counts[replicate, training[replicate]] = ratio[outcome]
+            counts[replicate, is_training[replicate]] = ratio[outcome]
         else:
             draw = splits.generator(
                 site.secret, site.study.validation.seed, "copies", name, replicate
             )
-            counts[replicate, training[replicate]] = copies(outcome, ratio, draw)
+            counts[replicate, is_training[replicate]] = copies(outcome, ratio, draw)
     return counts

@@ -21,7 +21,11 @@ from fedcohort_strategies.outcomes.classes.loss import risk
 
 
 class Shift(Request):
-    """weights: [replicate, parameter]. shift: [replicate, output], to add to their logits."""
+    """Asks a site for the derivatives of its loss with respect to a shift of the logits.
+
+    weights: [replicate, parameter].
+    shift: [replicate, output], to add to their logits.
+    """
 
     times = 12
     sends = "expected less observed events in the training rows, to recalibrate after balancing"
@@ -30,13 +34,19 @@ class Shift(Request):
 
     @classmethod
     def reply_shape(cls, study: Study, stage: Stage) -> Shapes:
-        shape = len(stage.replicates), study.outcome.outputs
-        return {"gradient": shape, "curvature": (*shape, shape[1])}
+        replicates = len(stage.replicates)
+        outputs = study.outcome.outputs
+        return {"gradient": (replicates, outputs), "curvature": (replicates, outputs, outputs)}
 
 
 @dataclass(frozen=True)
 class Shifts:
-    """weights: [replicate, parameter]. shift: [replicate, output]. prior: its precision."""
+    """The coordinator's state while it refits the intercepts.
+
+    weights: [replicate, parameter], as trained.
+    shift: [replicate, output], what has been added to the logits so far.
+    prior: the precision of a normal prior on the shift.
+    """
 
     weights: Array
     shift: Array
@@ -58,7 +68,8 @@ class Intercepts(Method[Shifts]):
 
     def initial(self, weights: Array, prior: float = 1e-3) -> Shifts:
         """The state that refits those weights, with a normal prior of that precision on a shift."""
-        return Shifts(weights, np.zeros((len(weights), self.study.outcome.outputs)), prior)
+        no_shift = np.zeros((len(weights), self.study.outcome.outputs))
+        return Shifts(weights=weights, shift=no_shift, prior=prior)
 
     def shifted(self, state: Shifts) -> Array:
         """The weights with their refitted intercepts, as [replicate, parameter]."""
@@ -76,26 +87,29 @@ class Intercepts(Method[Shifts]):
     def tell(self, state: Shifts, answer: Arrays) -> Shifts:
         gradient = answer["gradient"] + state.prior * state.shift
         curvature = answer["curvature"] + state.prior * np.eye(gradient.shape[1])
-        step = np.linalg.solve(curvature, gradient[..., None])[..., 0].clip(-1, 1)
+        newton_step: Array = np.linalg.solve(curvature, gradient[..., None])
+        step = newton_step[..., 0].clip(-1, 1)
         settled = bool(np.abs(step).max() < 1e-4)
         return replace(state, shift=state.shift - step, round=state.round + 1, settled=settled)
 
     def answer(self, request: Request, site: Site) -> Arrays:
         assert isinstance(request, Shift)
-        network, replicates = network_of(self.study, self.stage.model), self.stage.replicates
+        network = network_of(self.study, self.stage.model)
+        replicates = self.stage.replicates
 
-        def score() -> list[tuple[Array, Array]]:
-            found = []
+        def score_training_rows() -> list[tuple[Array, Array]]:
+            by_replicate = []
             for replicate, weights in zip(replicates, request.weights.astype(float), strict=True):
-                training = site.roles[replicate] != TEST
-                logits = network.logits(weights, site.inputs(replicate, training))
-                found.append((logits, site.truth[training].sum(axis=0)))
-            return found
+                is_training = site.roles[replicate] != TEST
+                logits = network.logits(weights, site.inputs(replicate, is_training))
+                by_replicate.append((logits, site.truth[is_training].sum(axis=0)))
+            return by_replicate
 
-        gradient, curvature = [], []
-        scored = site.cached("training logits", self.stage, score)
-        for (logits, observed), shift in zip(scored, request.shift, strict=True):
+        gradient = []
+        curvature = []
+        logits_and_events = site.cached("training logits", self.stage, score_training_rows)
+        for (logits, observed_events), shift in zip(logits_and_events, request.shift, strict=True):
             risks = risk(logits + shift)
-            gradient.append(risks.sum(axis=0) - observed)
+            gradient.append(risks.sum(axis=0) - observed_events)
             curvature.append(np.diag(risks.sum(axis=0)) - risks.T @ risks)
         return {"gradient": np.array(gradient), "curvature": np.array(curvature)}

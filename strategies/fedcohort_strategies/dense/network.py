@@ -21,15 +21,18 @@ class Network:
 
     @cached_property
     def shapes(self) -> list[tuple[int, int]]:
+        """Each layer's neurons, and its inputs with one more for the bias."""
         return [(neurons, inputs + 1) for inputs, neurons in pairwise(self.widths)]
 
     @cached_property
     def size(self) -> int:
+        """The number of parameters."""
         return sum(neurons * inputs for neurons, inputs in self.shapes)
 
     def layers(self, weights: Array) -> list[Array]:
-        """weights: [..., parameter]. Returns a view of each layer, [..., neuron, input + 1]."""
-        views, start = [], 0
+        """A view of each layer of weights, [..., parameter], as [..., neuron, input + 1]."""
+        views = []
+        start = 0
         for shape in self.shapes:
             end = start + shape[0] * shape[1]
             views.append(weights[..., start:end].reshape(*weights.shape[:-1], *shape))
@@ -38,34 +41,41 @@ class Network:
 
     @cached_property
     def slopes(self) -> Array:
-        """[parameter]: true for all but the biases."""
-        flags = np.ones(self.size, dtype=bool)
-        for layer in self.layers(flags):
+        """Whether each parameter is a slope, and not a bias."""
+        is_slope = np.ones(self.size, dtype=bool)
+        for layer in self.layers(is_slope):
             layer[:, -1] = False
-        return flags
+        return is_slope
 
     def initial(self, generator: np.random.Generator) -> Array:
-        """[parameter]: He's uniform weights and zero biases; all zero if nothing is hidden.
+        """The starting weights: He's uniform ones and zero biases, or all zero if none is hidden.
 
-        The first layer starts small, so that the network learns which features matter. At full
-        size it starts as a random function of them all, which a few hundred rows cannot undo.
+        The first layer starts small, so that the network learns which features matter. At full size
+        it starts as a random function of them all, which a few hundred rows cannot undo.
         """
         weights = np.zeros(self.size, np.float32)
         if len(self.widths) > 2:
             for depth, layer in enumerate(self.layers(weights)):
                 slopes = layer[:, :-1]
                 bound = np.sqrt(6 / slopes.shape[1]) * (1 if depth else 0.05)
-                slopes[:] = (2 * generator.random(slopes.shape, dtype=np.float32) - 1) * bound
+                uniform = generator.random(slopes.shape, dtype=np.float32)
+                slopes[:] = (2 * uniform - 1) * bound
         return weights
 
     def shifted(self, weights: Array, shift: Array) -> Array:
-        """weights: [replicate, parameter], with shift: [replicate, output] added to the logits."""
+        """A copy of the weights with a shift added to the output layer's biases.
+
+        weights: [replicate, parameter]. shift: [replicate, output].
+        """
         weights = weights.copy()
         self.layers(weights)[-1][:, :, -1] += shift
         return weights
 
     def logits(self, weights: Array, inputs: Array) -> Array:
-        """weights: [parameter], inputs: [row, term]. Returns [row, output]."""
+        """The network's scores for each row, as [row, output].
+
+        weights: [parameter]. inputs: [row, term].
+        """
         for depth, layer in enumerate(self.layers(weights)):
             if depth:
                 np.maximum(inputs, 0, out=inputs)

@@ -23,5 +23,6 @@ def weights(site: Site, model: str, shared: Array) -> Array:
     if settings.personalise == "fine_tune":
         members = [TrainingSet(replicate) for replicate in replicates]
         adapted = settings.learner(site, model).train(shared, members, -1, _FINE_TUNING)
-    refit = Intercepts(site.study, model, replicates)
-    return refit.shifted(run_alone(refit, refit.initial(adapted, _PRECISION), site))
+    recalibration = Intercepts(site.study, model, replicates)
+    shifts = run_alone(recalibration, recalibration.initial(adapted, _PRECISION), site)
+    return recalibration.shifted(shifts)

@@ -51,10 +51,19 @@ class Steps:
 
     @classmethod
     def of(cls, model: Training, *, penalised: bool = False) -> Steps:
-        """penalised: whether an `l2` that the model doesn't set is the usual one, or 0."""
+        """The steps that a model's keys ask for.
+
+        penalised: whether an `l2` that the model doesn't set is the usual one, or 0.
+        """
         rate = model.learning_rate or _LEARNING_RATES[model.optimizer]
         l2 = model.l2 if penalised else model.l2 or 0
-        return cls(model.local_epochs, model.batch_size, model.optimizer, rate, l2)
+        return cls(
+            epochs=model.local_epochs,
+            batch_size=model.batch_size,
+            optimizer=model.optimizer,
+            learning_rate=rate,
+            l2=l2,
+        )
 
     def decay(self, rows: Array) -> Array:
         """The penalty on a mean loss, for each N in `rows`."""

@@ -123,14 +123,16 @@ class Trainer[State: Record](Method[State]):
         """
         rounds = [1]
         while rounds[-1] < self.most_rounds:
-            later = max(rounds[-1] + 1, round(rounds[-1] * 1.2))
-            rounds.append(min(later, self.most_rounds))
+            next_round = max(rounds[-1] + 1, round(rounds[-1] * 1.2))
+            rounds.append(min(next_round, self.most_rounds))
         first_chunk = in_chunks(range(self.study.replicates), self.chunk_size)[0]
         tested = range(self.study.tested.start, min(self.study.tested.stop, first_chunk.stop))
-        room = min(count_in_a_message(self.network.size * len(rounds)), _TRACED_REPLICATES)
-        if not tested[:room]:
+        most_traced = min(count_in_a_message(self.network.size * len(rounds)), _TRACED_REPLICATES)
+        if not tested[:most_traced]:
             return None
-        return CurvePoints(replace(self.stage, replicates=first_chunk), tested[:room], rounds)
+        return CurvePoints(
+            replace(self.stage, replicates=first_chunk), tested[:most_traced], rounds
+        )
 
     @property
     def expected_exchanges(self) -> int | None:
@@ -153,11 +155,12 @@ class Trainer[State: Record](Method[State]):
 
     def first_weights(self, scaling: Scaling) -> Array:
         """The seeded start, [replicate, parameter], with no weight from a term that is left out."""
-        labels = b"", self.study.validation.seed, self.stage.model
+        seed = self.study.validation.seed
         replicates = self.stage.replicates
-        draws = (generator(*labels, replicate) for replicate in replicates)
+        draws = (generator(b"", seed, self.stage.model, replicate) for replicate in replicates)
         weights = np.stack([self.network.initial(draw) for draw in draws])
-        self.network.layers(weights)[0][..., :-1] *= scaling.factor[replicates, None] > 0
+        first_layer = self.network.layers(weights)[0]
+        first_layer[..., :-1] *= scaling.factor[replicates, None] > 0
         return weights
 
     def learner(self, site: Site) -> Learner:
