@@ -21,28 +21,34 @@ _LARGEST_LOG = 700.0
 
 
 def to_units(study: Study, scaling: Scaling) -> Array:
-    """[coefficient, parameter]: the map from the saved model's weights to its coefficients.
+    """The map from the saved model's weights to its coefficients, as [coefficient, parameter].
 
     With more than two classes, each class is set against the first, whose own rows are zero.
     """
-    factor, outputs = scaling.factor[0], study.outcome.outputs
-    one_class = np.diag(np.append(factor, 1.0))
+    factor = scaling.factor[0]
+    outputs = study.outcome.outputs
+    one_class: Array = np.diag(np.append(factor, 1.0))
     one_class[-1, :-1] = -scaling.mean[0] * factor
     one_class = to_harrells_basis(study.encoding, scaling.quantiles[0]) @ one_class
-    return np.kron(np.eye(outputs) - np.eye(outputs)[0], one_class) if outputs > 1 else one_class
+    if outputs == 1:
+        return one_class
+    against_first_class: Array = np.eye(outputs) - np.eye(outputs)[0]
+    return np.kron(against_first_class, one_class)
 
 
 def to_harrells_basis(encoding: Encoding, quantiles: Array) -> Array:
-    """The map from one class's coefficients of the fitted terms, and then its intercept."""
-    change = np.eye(len(encoding.terms) + 1)
+    """The map of one class's coefficients, intercept last, from the fitted splines to Harrell's."""
+    change_of_basis = np.eye(len(encoding.terms) + 1)
     for spline in encoding.splines:
-        published = [-1, *range(spline.start - 1, spline.terms.stop)]
-        change[published, spline.terms] = splines.in_harrells_terms(spline.at(quantiles))
-    return change
+        published_terms = [-1, *range(spline.start - 1, spline.terms.stop)]
+        change_of_basis[published_terms, spline.terms] = splines.in_harrells_terms(
+            spline.at(quantiles)
+        )
+    return change_of_basis
 
 
 def unit_directions(study: Study, scaling: Scaling, estimated: Array) -> tuple[Array, Array]:
-    """`to_units` among the estimated parameters, as rows of length 1 or 0; and their lengths."""
+    """The rows of `to_units` on the estimated parameters, at length 1 or 0, and their lengths."""
     rows = to_units(study, scaling) * estimated
     lengths = np.linalg.norm(rows, axis=1)
     return rows / np.where(lengths > 0, lengths, 1)[:, None], lengths
@@ -91,17 +97,22 @@ def publish(study: Study, model: str, history: History, results: ModelResults) -
 
 def positions(study: Study) -> dict[str, int]:
     """Each coefficient's place by its name, with each class's intercept first."""
-    names, outputs = [*study.encoding.terms, INTERCEPT], study.outcome.outputs
-    prefixes = [f"{group}: " for group in study.outcome.groups] if outputs > 1 else [""]
+    names = [*study.encoding.terms, INTERCEPT]
+    outputs = study.outcome.outputs
+    intercept = len(names) - 1
+    prefixes = {0: ""}
+    if outputs > 1:
+        groups = list(study.outcome.groups)
+        prefixes = {output: f"{groups[output]}: " for output in range(1, outputs)}
     return {
-        prefixes[output] + names[term]: output * len(names) + term
-        for output in (range(1, outputs) if outputs > 1 else [0])
-        for term in [len(names) - 1, *range(len(names) - 1)]
+        prefix + names[term]: output * len(names) + term
+        for output, prefix in prefixes.items()
+        for term in [intercept, *range(intercept)]
     }
 
 
 def knots(study: Study, quantiles: Array) -> dict[str, list[float]]:
-    """By feature. Knots that were learnt at the same value count once."""
+    """The knots of each feature's spline. Knots that were learnt at the same value count once."""
     features = list(study.features)
     return {
         features[spline.feature]: np.unique(spline.at(quantiles)).astype(float).tolist()
@@ -142,8 +153,9 @@ def publish_odds_ratios(
 
 
 def _reasons_for_none(study: Study) -> dict[int, str]:
-    """By term, as far as the study alone tells."""
-    encoding, reasons = study.encoding, {}
+    """Why each term has no odds ratio, as far as the study alone tells."""
+    encoding = study.encoding
+    reasons = {}
     for pair in encoding.products:
         for term, other in (pair, pair[::-1]):
             if encoding.is_number[other]:

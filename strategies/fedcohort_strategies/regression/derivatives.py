@@ -17,72 +17,92 @@ from fedcohort_strategies.dense.steps import TrainingSet
 def loss_and_gradient(
     site: Site, counts: Array, members: Sequence[TrainingSet], weights: Array
 ) -> Arrays:
-    """Sums over each member's rows, and any fold that it leaves out.
+    """Each member's loss and gradient, summed over its rows, and its loss on any fold left out.
 
-    counts: [replicate, row], how often each row counts. weights: [member, parameter].
+    counts: [replicate, row], how often each row counts.
+    weights: [member, parameter].
     """
     sums = _Sums(site, counts, members, weights)
     if site.shared_terms is None:
-        for replicate, own in groupby(range(len(members)), lambda at: members[at].replicate):
-            chosen = list(own)
-            sums.add_own(site.kept_inputs(replicate), slice(chosen[0], chosen[-1] + 1))
+        by_replicate = groupby(range(len(members)), lambda position: members[position].replicate)
+        for replicate, group in by_replicate:
+            positions = list(group)
+            sums.add_replicate(site.kept_inputs(replicate), slice(positions[0], positions[-1] + 1))
     else:
         for rows in site.slabs(sums.layer[..., 0].size):
             sums.add_shared(site.shared_terms[rows], rows)
-    if sums.without.any():
-        sums.gradient[..., :-1] *= site.scaling.divisible[[m.replicate for m in members], None]
-    found = {"loss": sums.loss, "gradient": sums.gradient.reshape(weights.shape)}
-    return found | {"holdout": sums.holdout} if sums.without.any() else found
+    if sums.left_out_folds.any():
+        replicates = [member.replicate for member in members]
+        sums.gradient[..., :-1] *= site.scaling.divisible[replicates, None]
+    reply = {"loss": sums.loss, "gradient": sums.gradient.reshape(weights.shape)}
+    return reply | {"holdout": sums.holdout} if sums.left_out_folds.any() else reply
 
 
 class _Sums:
-    """layer, gradient: [member, output, term + 1]."""
+    """The running sums of each member's loss and gradient.
+
+    layer, gradient: [member, output, term + 1].
+    loss, holdout: [member], on its training rows and on the fold that it leaves out.
+    """
 
     def __init__(
         self, site: Site, counts: Array, members: Sequence[TrainingSet], weights: Array
     ) -> None:
-        self._site, self._counts = site, counts
-        self._replicates, self.without = np.array(members).T
+        self._site = site
+        self._counts = counts
+        self._replicates, self.left_out_folds = np.array(members).T
         (self.layer,) = linear_network(site.study).layers(weights)
         self.gradient = np.zeros(self.layer.shape)
         self.loss, self.holdout = np.zeros((2, len(members)))
 
-    def add_own(self, inputs: Array, members: slice) -> None:
-        """inputs: [row, term], as one replicate standardises them."""
-        inputs, layer = inputs.astype(float), self.layer[members]
+    def add_replicate(self, inputs: Array, members: slice) -> None:
+        """Add all rows for the members of one replicate. inputs: [row, term], as it scales them."""
+        inputs = inputs.astype(float)
+        layer = self.layer[members]
         logits = _product(layer[..., :-1], inputs.T) + layer[..., -1:]
         residual = self._residual(logits, members, slice(None))
         self.gradient[members, :, :-1] = _product(residual, inputs)
 
     def add_shared(self, terms: Array, rows: slice) -> None:
-        """Each member's scaling is folded into its weights, so all share two matrix products."""
+        """Add some rows for all members, from terms that are not yet standardised.
+
+        Each member's scaling is folded into its weights, so all share two matrix products.
+        """
         scaling = self._site.scaling
         shift = (scaling.mean[self._replicates] - scaling.mean[0])[:, None]
         factor = scaling.factor[self._replicates, None]
         terms = terms - scaling.mean[0]
-        missing = np.isnan(terms)
-        gaps = np.flatnonzero(missing.any(axis=0))
-        np.copyto(terms, 0.0, where=missing)
-        absent, slopes = missing[:, gaps].astype(float), self.layer[..., :-1] * factor
+        is_missing = np.isnan(terms)
+        incomplete_terms = np.flatnonzero(is_missing.any(axis=0))
+        np.copyto(terms, 0.0, where=is_missing)
+        missing_indicators = is_missing[:, incomplete_terms].astype(float)
+        slopes = self.layer[..., :-1] * factor
         offsets = slopes * shift
         logits = _product(slopes, terms.T) + self.layer[..., -1:] - offsets.sum(-1, keepdims=True)
-        if len(gaps):
-            logits += _product(offsets[..., gaps], absent.T)
+        if len(incomplete_terms):
+            logits += _product(offsets[..., incomplete_terms], missing_indicators.T)
         residual = self._residual(logits, slice(None), rows)
         gradient = _product(residual, terms) - residual.sum(axis=-1, keepdims=True) * shift
-        gradient[..., gaps] += _product(residual, absent) * shift[..., gaps]
+        gradient[..., incomplete_terms] += (
+            _product(residual, missing_indicators) * shift[..., incomplete_terms]
+        )
         self.gradient[..., :-1] += gradient * factor
 
     def _residual(self, logits: Array, members: slice, rows: slice) -> Array:
-        """logits: [member, output, row]. Adds to the losses and to the intercepts' gradient."""
-        replicates, truth = self._replicates[members], self._site.truth[rows].T
+        """Each row's derivative of the loss by its logits, as [member, output, row].
+
+        It also adds those rows to the losses and to the intercepts' gradient.
+        """
+        replicates = self._replicates[members]
+        truth = self._site.truth[rows].T
         counts = self._counts[replicates, rows]
         loss, gradient = self._site.study.outcome.loss.with_gradient(logits, truth)
         loss = loss * counts
-        if self.without.any():
-            held = self._site.roles[replicates, rows] == self.without[members, None]
-            self.holdout[members] += (loss * held).sum(axis=1)
-            loss, counts = loss * ~held, counts * ~held
+        if self.left_out_folds.any():
+            is_held_out = self._site.roles[replicates, rows] == self.left_out_folds[members, None]
+            self.holdout[members] += (loss * is_held_out).sum(axis=1)
+            loss = loss * ~is_held_out
+            counts = counts * ~is_held_out
         residual: Array = gradient * counts[:, None]
         self.loss[members] += loss.sum(axis=1)
         self.gradient[members, :, -1] += residual.sum(axis=-1)
@@ -90,48 +110,60 @@ class _Sums:
 
 
 def _product(stacked: Array, matrix: Array) -> Array:
-    """[member, output, a] by [a, b], as one product."""
+    """The product of [member, output, a] and [a, b], by a single matrix multiplication."""
     members, outputs, width = stacked.shape
     flat: Array = stacked.reshape(members * outputs, width) @ matrix
     return flat.reshape(members, outputs, -1)
 
 
 def parameters_of(study: Study, terms: Array) -> Array:
-    """[..., parameter] flags: those of the flagged terms, [..., term], and the intercepts."""
+    """Flag the parameters of the flagged terms, and the intercepts.
+
+    terms: [..., term]. Returns [..., parameter].
+    """
     with_intercept = np.concatenate([terms, np.ones((*terms.shape[:-1], 1), dtype=bool)], axis=-1)
     return np.tile(with_intercept, study.outcome.outputs)
 
 
 def hessian(site: Site, weights: Array) -> Array:
-    """[parameter, parameter], on replicate 0's training rows."""
+    """The loss's second derivatives on replicate 0's training rows, as [parameter, parameter]."""
     layer = weights.reshape(-1, len(site.study.encoding.terms) + 1)
-    total, training = np.zeros((len(weights), len(weights))), site.roles[0] != TEST
+    total = np.zeros((len(weights), len(weights)))
+    is_training = site.roles[0] != TEST
     for rows in site.slabs(len(weights)) if site.shared_terms is not None else [slice(None)]:
-        inputs = np.pad(site.inputs(0, rows)[training[rows]], ((0, 0), (0, 1)), constant_values=1)
+        inputs = np.pad(
+            site.inputs(0, rows)[is_training[rows]], ((0, 0), (0, 1)), constant_values=1
+        )
         site.study.outcome.loss.add_hessian(total, inputs, inputs @ layer.T)
     return total
 
 
 def patient_gradient_products(site: Site, weights: Array) -> Array:
-    """[parameter, parameter]: the sum over training patients of g g', where g sums their rows."""
+    """The sum over training patients of g g', where g is the gradient of a patient's rows.
+
+    It is the middle of the sandwich of Liang and Zeger (1986), as [parameter, parameter].
+    """
     layer = weights.reshape(-1, len(site.study.encoding.terms) + 1)
     training = np.flatnonzero(site.roles[0] != TEST)
-    gradients = np.zeros((site.rows.patients, len(weights)))
-    for part in site.slabs(len(weights)) if site.shared_terms is not None else [slice(None)]:
-        rows = training[part]
+    patient_gradients = np.zeros((site.rows.patients, len(weights)))
+    for slab in site.slabs(len(weights)) if site.shared_terms is not None else [slice(None)]:
+        rows = training[slab]
         inputs = np.pad(site.inputs(0, rows), ((0, 0), (0, 1)), constant_values=1)
         scores = (inputs @ layer.T).T[None]
-        residuals = site.study.outcome.loss.with_gradient(scores, site.truth[rows].T)[1][0].T
-        by_row = (residuals[:, :, None] * inputs[:, None]).reshape(len(rows), len(weights))
-        np.add.at(gradients, site.rows.patient[rows], by_row)
-    return np.asarray(gradients.T @ gradients)
+        _, score_gradients = site.study.outcome.loss.with_gradient(scores, site.truth[rows].T)
+        residuals = score_gradients[0].T
+        row_gradients = (residuals[:, :, None] * inputs[:, None]).reshape(len(rows), len(weights))
+        np.add.at(patient_gradients, site.rows.patient[rows], row_gradients)
+    return np.asarray(patient_gradients.T @ patient_gradients)
 
 
 def to_upper(matrix: Array) -> Array:
+    """The upper triangle of a symmetric matrix, row after row."""
     return np.asarray(matrix[np.triu_indices(len(matrix))])
 
 
 def from_upper(upper: Array) -> Array:
+    """The symmetric matrix with that upper triangle."""
     size = math.isqrt(2 * len(upper))
     matrix = np.zeros((size, size))
     matrix[np.triu_indices(size)] = upper
@@ -140,5 +172,5 @@ def from_upper(upper: Array) -> Array:
 
 def floored(matrix: Array, floor: float) -> Array:
     """The nearest matrix with no eigenvalue below `floor`."""
-    values, vectors = np.linalg.eigh(matrix)
-    return np.asarray((vectors * np.maximum(values, floor)) @ vectors.T)
+    eigenvalues, eigenvectors = np.linalg.eigh(matrix)
+    return np.asarray((eigenvectors * np.maximum(eigenvalues, floor)) @ eigenvectors.T)

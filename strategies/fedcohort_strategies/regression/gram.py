@@ -31,7 +31,7 @@ def known(history: History, model: str) -> Array:
 
 
 def site_part(site: Site) -> Array:
-    """The upper triangle, on replicate 0's training rows."""
+    """A site's part of the matrix, as an upper triangle, on replicate 0's training rows."""
     matrix = derivatives.hessian(site, np.zeros(len(site.study.encoding.terms) + 1))
     if site.study.sites:
         matrix[:-1, :-1] *= _is_sound(site)
@@ -39,32 +39,42 @@ def site_part(site: Site) -> Array:
 
 
 def from_total(upper: Array, rows: float) -> Array:
-    """For an average row. Where the zeros leave negative curvature, its sign is turned."""
-    values, vectors = np.linalg.eigh(derivatives.from_upper(upper) / rows)
-    return np.asarray((vectors * np.abs(values)) @ vectors.T)
+    """The matrix of an average row, from the sum of the sites' parts.
+
+    Where the zeros leave negative curvature, its sign is turned.
+    """
+    eigenvalues, eigenvectors = np.linalg.eigh(derivatives.from_upper(upper) / rows)
+    return np.asarray((eigenvectors * np.abs(eigenvalues)) @ eigenvectors.T)
 
 
 def _is_sound(site: Site) -> Array:
-    """[term, term]: whether each cell of their cross table is empty or has enough patients."""
-    encoding, scaling = site.study.encoding, site.scaling
-    kept, training = scaling.factor[0] > 0, site.roles[0] != TEST
+    """Whether each cell of two terms' cross table is empty or large enough, as [term, term]."""
+    encoding = site.study.encoding
+    scaling = site.scaling
+    is_used = scaling.factor[0] > 0
+    is_training = site.roles[0] != TEST
     # A variable is a number, or a group of indicators with their reference.
-    variable = np.arange(len(kept))
+    variable_of_term = np.arange(len(is_used))
     for group in encoding.groups:
-        variable[group] = group[0]
-    of_column = np.append(variable, [group[0] for group in encoding.groups]).astype(int)
-    patients = np.zeros((len(of_column), len(of_column)))
+        variable_of_term[group] = group[0]
+    variable_of_column = np.append(
+        variable_of_term, [group[0] for group in encoding.groups]
+    ).astype(int)
+    patients = np.zeros((len(variable_of_column), len(variable_of_column)))
     for rows in site.slabs() if site.shared_terms is not None else [slice(None)]:
-        terms = site.terms(0, scaling.quantiles, rows)[training[rows]]
-        flags = rare_terms.holds(terms) & kept
+        terms = site.terms(0, scaling.quantiles, rows)[is_training[rows]]
+        is_in_column = rare_terms.holds(terms) & is_used
         if encoding.groups:
-            references = rare_terms.references(encoding, terms, kept)
-            flags = np.hstack([flags, references[:, : len(encoding.groups)]])
+            references = rare_terms.references(encoding, terms, is_used)
+            is_in_column = np.hstack([is_in_column, references[:, : len(encoding.groups)]])
         # A patient's rows count as one at most.
-        shares = flags * np.sqrt(site.rows.shares[rows][training[rows], None]).astype(np.float32)
+        shares = is_in_column * np.sqrt(site.rows.shares[rows][is_training[rows], None]).astype(
+            np.float32
+        )
         patients += shares.T @ shares
-    left, right = np.nonzero((patients > 0) & (patients < site.min_cell - 1e-3))
-    is_sound = np.ones((len(kept), len(kept)), dtype=bool)
-    is_sound[of_column[left], of_column[right]] = False
+    is_small_cell: Array = (patients > 0) & (patients < site.min_cell - 1e-3)
+    left, right = np.nonzero(is_small_cell)
+    is_sound = np.ones((len(is_used), len(is_used)), dtype=bool)
+    is_sound[variable_of_column[left], variable_of_column[right]] = False
     np.fill_diagonal(is_sound, True)
-    return is_sound[np.ix_(variable, variable)]
+    return is_sound[np.ix_(variable_of_term, variable_of_term)]

@@ -19,26 +19,33 @@ def inverted(information: Array, l2: float | None) -> tuple[Array, Array]:
 
     l2: the ridge penalty that is in the matrix, or None if the fit has no penalty of any kind.
     """
-    values: Array
-    vectors: Array
-    values, vectors = np.linalg.eigh(information)
-    is_flat: Array = values < _FLAT
+    eigenvalues: Array
+    eigenvectors: Array
+    eigenvalues, eigenvectors = np.linalg.eigh(information)
+    is_flat: Array = eigenvalues < _FLAT
     if l2 is not None:
-        is_flat = np.abs(values - l2) < _FLAT_BUT_FOR_THE_PENALTY
-    curved: Array = vectors[:, ~is_flat]
-    curvatures: Array = values[~is_flat].clip(1e-8)
-    inverse: Array = (curved / curvatures) @ curved.T if curved.size else np.eye(len(values))
-    flat: Array = vectors[:, is_flat]
-    return inverse, flat @ flat.T if flat.size else np.empty(0)
+        is_flat = np.abs(eigenvalues - l2) < _FLAT_BUT_FOR_THE_PENALTY
+    curved_directions: Array = eigenvectors[:, ~is_flat]
+    curvatures: Array = eigenvalues[~is_flat].clip(1e-8)
+    inverse: Array = (
+        (curved_directions / curvatures) @ curved_directions.T
+        if curved_directions.size
+        else np.eye(len(eigenvalues))
+    )
+    flat_directions: Array = eigenvectors[:, is_flat]
+    return inverse, flat_directions @ flat_directions.T if flat_directions.size else np.empty(0)
 
 
 def is_undetermined(flat_shares: Array, coefficients: int) -> Array:
-    """[coefficient] flags. flat_shares: how much of each lies in the flat directions, or empty."""
+    """Whether the data leave each coefficient undetermined.
+
+    flat_shares: how much of each lies in the flat directions, or empty if there are none.
+    """
     return flat_shares > _ROUNDING if flat_shares.size else np.zeros(coefficients, dtype=bool)
 
 
 def collinearity(study: Study, flat_shares: Array) -> str:
-    """The caution for a penalised fit."""
+    """The caution that names the collinear terms of a penalised fit."""
     terms = _quoted(study, is_undetermined(flat_shares, len(flat_shares)))
     return (
         f"The terms {terms} are duplicated or collinear. Only the penalty shares their effect out "
@@ -47,14 +54,17 @@ def collinearity(study: Study, flat_shares: Array) -> str:
 
 
 def _quoted(study: Study, flags: Array) -> str:
-    """flags: [parameter]"""
+    """The quoted names of the terms whose parameters are flagged, up to eight."""
     names = np.resize(np.array([*study.encoding.terms, "(intercept)"]), len(flags))
     involved = [f'"{name}"' for name in dict.fromkeys(names[flags])]
     return ", ".join(involved[:8]) + (" and others" if involved[8:] else "")
 
 
 def refuse_undetermined(study: Study, model: str, share: Array, *, collinear: bool) -> None:
-    """share: [parameter], how much of each lies in the flat directions."""
+    """Raise the error that names the terms which an unpenalised fit cannot determine.
+
+    share: [parameter], how much of each lies in the flat directions.
+    """
     terms = _quoted(study, share > 0.05 * share.max())
     if collinear:
         raise InputError(
@@ -73,8 +83,9 @@ def anchor(study: Study, estimated: Array) -> Array:
 
     It lies along each parameter that is fixed, and where all classes' weights move together.
     """
-    outputs, fixed = study.outcome.outputs, np.diag(~estimated * 1.0)
+    outputs = study.outcome.outputs
+    along_fixed = np.diag(~estimated * 1.0)
     if outputs == 1:
-        return fixed
-    together = np.diag(estimated.reshape(outputs, -1).all(axis=0))
-    return np.asarray(fixed + np.kron(np.ones((outputs, outputs)), together))
+        return along_fixed
+    along_all_classes = np.diag(estimated.reshape(outputs, -1).all(axis=0))
+    return np.asarray(along_fixed + np.kron(np.ones((outputs, outputs)), along_all_classes))

@@ -32,8 +32,11 @@ _TOLERANCE = 1e-4
 
 @dataclass(frozen=True)
 class Path(Search):
-    """
-    rows: of the saved model. strongest, level: [replicate], the path's start and the place on it.
+    """The search of every fold of every replicate, and each replicate's place on the path.
+
+    rows: the training rows of the saved model.
+    strongest: [replicate], the penalty at which the path starts.
+    level: [replicate], an index into `PATH`, or its length once the replicate has stopped.
     losses: [replicate, level], held out; infinite where not reached.
     """
 
@@ -89,22 +92,24 @@ class L1Path(Method[Path]):
     def tell(self, state: Path, answer: Arrays) -> Path:
         if "gram" in answer:
             return replace(state, gram=gram.from_total(answer["gram"], state.rows))
-        first, moving, state = (
-            not state.round,
-            state.moving,
-            state.heard(answer, self.study.outcome.loss),
-        )
-        if first:
-            pull = (state.gradient * state.slope).reshape(len(state.level), FOLDS, -1)
-            strongest = np.abs(pull.sum(axis=1)).max(axis=1) / (FOLDS - 1)
+        is_first_gradient = not state.round
+        was_moving = state.moving
+        state = state.heard(answer, self.study.outcome.loss)
+        if is_first_gradient:
+            by_fold: Array = (state.gradient * state.slope).reshape(len(state.level), FOLDS, -1)
+            # Each row is in the training rows of all folds but one.
+            strongest = np.abs(by_fold.sum(axis=1)).max(axis=1) / (FOLDS - 1)
             return self._onward(replace(state, strongest=strongest), np.ones(len(strongest), bool))
         # A replicate none of whose folds moved has just been scored at its level's solution.
-        scored = ~moving.reshape(-1, FOLDS).any(axis=1) & (state.level < len(PATH))
-        losses, level = state.losses.copy(), state.level + scored
-        losses[scored, state.level[scored]] = answer["holdout"].reshape(-1, FOLDS).sum(1)[scored]
-        level[scored & (state.level - losses.argmin(axis=1) >= _PATIENCE)] = len(PATH)
+        is_scored = ~was_moving.reshape(-1, FOLDS).any(axis=1) & (state.level < len(PATH))
+        holdout_loss: Array = answer["holdout"].reshape(-1, FOLDS).sum(axis=1)
+        losses = state.losses.copy()
+        losses[is_scored, state.level[is_scored]] = holdout_loss[is_scored]
+        level = state.level + is_scored
+        levels_past_best = state.level - losses.argmin(axis=1)
+        level[is_scored & (levels_past_best >= _PATIENCE)] = len(PATH)
         state = replace(state, losses=losses, level=level)
-        return self._onward(state, scored & (level < len(PATH)), moving)
+        return self._onward(state, is_scored & (level < len(PATH)), was_moving)
 
     def answer(self, request: Request, site: Site) -> Arrays:
         if isinstance(request, Gram):
@@ -114,13 +119,15 @@ class L1Path(Method[Path]):
             site, self.stage.model, training_of(self.study, self.stage.model)
         )
         members = [
-            TrainingSet(r, fold) for r in self.stage.replicates for fold in range(1, FOLDS + 1)
+            TrainingSet(replicate, fold)
+            for replicate in self.stage.replicates
+            for fold in range(1, FOLDS + 1)
         ]
         return derivatives.loss_and_gradient(site, counts, members, request.weights)
 
     def conclude(self, state: Path, history: History) -> None:
-        best: Array = state.losses.argmin(axis=1)
-        shares: Array = PATH[best]
+        best_level: Array = state.losses.argmin(axis=1)
+        shares: Array = PATH[best_level]
         history.put(ChosenL1(state.strongest * shares), self.stage.model)
         history.put(gram.KnownGram(state.gram), self.stage.model)
 

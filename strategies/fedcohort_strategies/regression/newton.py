@@ -49,11 +49,15 @@ HESSIAN, PATIENT_GRADIENTS, VARIANCES, SECOND_HESSIAN, FLAT_SHARES, DONE = range
 
 @dataclass(frozen=True)
 class Fit(Search):
-    """
-    rows: of the saved model. ratios: [replicate, class]. task: the next step after the fit.
+    """The search for a chunk's weights, and then what is known of the saved model's errors.
+
+    rows: the training rows of the saved model.
+    ratios: [replicate, class], how often the rows of each class count.
+    task: the next step after the fit.
     covariance, projection: in the secret basis of `information`, until their diagonals are known.
         The projection is on the flat directions, and empty if there are none.
     pads: for the next of them to be sent.
+    is_clustered: whether some patient has several rows.
     is_collinear: whether the flat directions are flat at constant risk too.
     variances, flat_shares: [parameter], the two diagonals.
     """
@@ -71,6 +75,7 @@ class Fit(Search):
 
     @property
     def is_penalised(self) -> bool:
+        """Whether there is a ridge or a LASSO penalty."""
         return bool(self.l2 or self.l1.any())
 
 
@@ -122,15 +127,15 @@ class Newton(Trainer[Fit]):
         gradients: dict[type[Request], int] = {Gradient: self._most_gradients}
         if self.stage.replicates.start:
             return gradients
-        first = {} if self.leaves_folds_out else as_usual(Gram)
-        errors = as_usual(Hessian, Diagonal)
+        first_matrix = {} if self.leaves_folds_out else as_usual(Gram)
+        standard_errors = as_usual(Hessian, Diagonal)
         if self.study.id:
-            errors |= as_usual(PatientGradients)
-        return first | gradients | errors
+            standard_errors |= as_usual(PatientGradients)
+        return first_matrix | gradients | standard_errors
 
     @property
     def _most_gradients(self) -> int:
-        """The other three rounds are for the first matrix and the standard errors."""
+        """The rounds left for gradients, after three for the first matrix and the errors."""
         return self.most_rounds - 3
 
     def start(self, history: History) -> Fit:
@@ -168,7 +173,8 @@ class Newton(Trainer[Fit]):
         return self._ask_about_errors(state)
 
     def _ask_about_errors(self, state: Fit) -> Request:
-        stage, weights = self.stage.name, self.weights(state)[0]
+        stage = self.stage.name
+        weights = self.weights(state)[0]
         estimated = self._estimated(state, weights)
         if state.task == HESSIAN:
             return Hessian(stage=stage, weights=weights, estimated=estimated)
@@ -178,15 +184,14 @@ class Newton(Trainer[Fit]):
             # A penalised fit needs only new pads, so it asks for the same matrix again.
             weights = weights if state.is_penalised else np.zeros(weights.shape)
             return Hessian(stage=stage, round=1, weights=weights, estimated=estimated)
-        is_second = state.task == FLAT_SHARES
+        is_projection = state.task == FLAT_SHARES
+        matrix = state.projection if is_projection else state.covariance
         return Diagonal(
             stage=stage,
-            round=int(is_second),
-            padded=information.padded(
-                state.projection if is_second else state.covariance, state.pads
-            ),
+            round=1 if is_projection else 0,
+            padded=information.padded(matrix, state.pads),
             estimated=estimated,
-            in_units=state.is_penalised or not is_second,
+            in_units=state.is_penalised or not is_projection,
         )
 
     def tell(self, state: Fit, answer: Arrays) -> Fit:
@@ -194,28 +199,15 @@ class Newton(Trainer[Fit]):
             return replace(state, gram=gram.from_total(answer["gram"], state.rows))
         if "gradient" in answer:
             return state.heard(answer, self.study.outcome.loss).stepped(state.moving)
-        nothing, onward = np.empty(0), replace(state, task=state.task + 1)
         if state.task == HESSIAN:
             return _with_hessian(state, answer)
         if state.task == PATIENT_GRADIENTS:
-            patients = float(answer["patients"])
-            middle = (
-                derivatives.from_upper(answer["products"]) * state.rows * patients / (patients - 1)
-            )
-            return replace(onward, covariance=state.covariance @ middle @ state.covariance)
+            return _with_sandwich(state, answer)
         if state.task == VARIANCES:
-            variances = answer["diagonal"].clip(0) * information.scale_of(state.covariance)
-            task = SECOND_HESSIAN if state.projection.size else DONE
-            return replace(state, task=task, variances=variances, covariance=nothing, pads=nothing)
+            return _with_variances(state, answer)
         if state.task == SECOND_HESSIAN:
-            if state.is_penalised:
-                return replace(onward, pads=answer["pad"], is_collinear=True)
-            _, projection = inference.inverted(derivatives.from_upper(answer["information"]), None)
-            if projection.size:
-                onward = replace(onward, projection=projection, is_collinear=True)
-            return replace(onward, pads=answer["pad"])
-        shares = answer["diagonal"].clip(0) * information.scale_of(state.projection)
-        return replace(onward, flat_shares=shares, projection=nothing, pads=nothing)
+            return _with_second_hessian(state, answer)
+        return _with_flat_shares(state, answer)
 
     def answer(self, request: Request, site: Site) -> Arrays:
         if isinstance(request, Gram):
@@ -235,19 +227,24 @@ class Newton(Trainer[Fit]):
         return derivatives.loss_and_gradient(site, counts, members, request.weights)
 
     def _matrix(self, request: Hessian | PatientGradients, site: Site) -> Arrays:
-        """The penalty is in both, so that independent rows would give either the same errors."""
-        estimated, is_hessian = request.estimated, isinstance(request, Hessian)
-        summed = derivatives.hessian if is_hessian else derivatives.patient_gradient_products
-        matrix = summed(site, request.weights) * np.outer(estimated, estimated)
+        """A site's part of the Hessian or of the patients' gradient products, secretly rotated.
+
+        The penalty is in both, so that independent rows would give either the same errors.
+        """
+        estimated = request.estimated
+        is_hessian = isinstance(request, Hessian)
+        sum_over_rows = derivatives.hessian if is_hessian else derivatives.patient_gradient_products
+        matrix = sum_over_rows(site, request.weights) * np.outer(estimated, estimated)
         if site.place == 0:
             matrix += np.diag(self._l2 * self.network.slopes)
             matrix += inference.anchor(self.study, estimated)
-        rotated, training = information.rotated(site, request.stage, matrix), site.roles[0] != TEST
-        patients = site.rows.count_patients(training)
+        rotated = information.rotated(site, request.stage, matrix)
+        is_training = site.roles[0] != TEST
+        patients = site.rows.count_patients(is_training)
         if not is_hessian:
             # For each row of the federation, so that it stays within the range of a secure sum.
             return {"products": rotated / site.scaling.rows[0], "patients": np.array(patients)}
-        repeated_rows = np.array(training.sum() - patients)
+        repeated_rows = np.array(is_training.sum() - patients)
         return {
             "information": rotated,
             "pad": information.pad(site, request, len(matrix)),
@@ -290,8 +287,9 @@ class Newton(Trainer[Fit]):
         )
 
     def _estimated(self, state: Fit, weights: Array) -> Array:
-        """[parameter]: false where the saved model's weight is fixed at zero."""
-        return np.asarray(state.free[0] & ((weights != 0) | ~state.slope | (state.l1[0] == 0)))
+        """Whether each weight of the saved model is estimated, and not fixed at zero."""
+        is_zeroed_by_lasso = (weights == 0) & state.slope & (state.l1[0] != 0)
+        return np.asarray(state.free[0] & ~is_zeroed_by_lasso)
 
     def cautions(self, state: Fit) -> list[str]:
         cautions = []
@@ -304,7 +302,49 @@ class Newton(Trainer[Fit]):
         return cautions
 
 
+def _with_sandwich(state: Fit, answer: Arrays) -> Fit:
+    """Cluster the covariance by patient, with the usual correction for few patients."""
+    patients = float(answer["patients"])
+    products = derivatives.from_upper(answer["products"]) * state.rows
+    middle = products * patients / (patients - 1)
+    return replace(state, task=VARIANCES, covariance=state.covariance @ middle @ state.covariance)
+
+
+def _with_variances(state: Fit, answer: Arrays) -> Fit:
+    """Keep the covariance's diagonal in place of the matrix."""
+    return replace(
+        state,
+        task=SECOND_HESSIAN if state.projection.size else DONE,
+        variances=answer["diagonal"].clip(0) * information.scale_of(state.covariance),
+        covariance=np.empty(0),
+        pads=np.empty(0),
+    )
+
+
+def _with_second_hessian(state: Fit, answer: Arrays) -> Fit:
+    """Tell collinearity, which is flat at constant risk too, from separation, which is not."""
+    state = replace(state, task=FLAT_SHARES, pads=answer["pad"])
+    if state.is_penalised:
+        return replace(state, is_collinear=True)
+    _, projection = inference.inverted(derivatives.from_upper(answer["information"]), None)
+    if projection.size:
+        return replace(state, projection=projection, is_collinear=True)
+    return state
+
+
+def _with_flat_shares(state: Fit, answer: Arrays) -> Fit:
+    """Keep the projection's diagonal in place of the matrix."""
+    return replace(
+        state,
+        task=DONE,
+        flat_shares=answer["diagonal"].clip(0) * information.scale_of(state.projection),
+        projection=np.empty(0),
+        pads=np.empty(0),
+    )
+
+
 def _with_hessian(state: Fit, answer: Arrays) -> Fit:
+    """Invert the Hessian, and find the directions in which it is flat."""
     hessian = derivatives.from_upper(answer["information"])
     covariance, projection = inference.inverted(hessian, state.l2 if state.is_penalised else None)
     is_clustered = bool(answer["has_repeated_rows"] > 0)

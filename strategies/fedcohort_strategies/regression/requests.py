@@ -11,6 +11,8 @@ from fedcohort_strategies.dense.network import linear_network
 
 
 class Gram(Request):
+    """Asks a site for its part of the matrix from which the curvature starts."""
+
     sends = "the loss's second derivatives at constant risk, but for those of few patients"
 
     @classmethod
@@ -20,14 +22,18 @@ class Gram(Request):
 
 
 class Gradient(Request):
-    """weights: [member, parameter]: the replicates or, in tuning, each one less each fold."""
+    """Asks a site for its loss and gradient at some weights.
+
+    weights: [member, parameter]: the replicates or, in tuning, each one less each fold.
+    """
 
     sends = "the loss and its gradient, summed over the training rows"
     weights: np.ndarray
 
     @classmethod
     def reply_shape(cls, study: Study, stage: Stage) -> Shapes:
-        members, parameters = len(stage.replicates), linear_network(study).size
+        members = len(stage.replicates)
+        parameters = linear_network(study).size
         if stage.kind == "tuning":
             members *= FOLDS
             return {"loss": (members,), "gradient": (members, parameters), "holdout": (members,)}
@@ -35,7 +41,10 @@ class Gradient(Request):
 
 
 class Hessian(Request):
-    """weights, estimated: [parameter]. A second is asked for only to name undetermined terms."""
+    """Asks a site for the saved model's second derivatives, for its standard errors.
+
+    weights, estimated: [parameter]. A second is asked for only to name undetermined terms.
+    """
 
     times = 2
     sends = "the saved model's second derivatives under a secret rotation, and random numbers"
@@ -52,7 +61,10 @@ class Hessian(Request):
 
 
 class PatientGradients(Request):
-    """The fields are those of `Hessian`. It is asked for only if some patient has several rows."""
+    """Asks a site for the middle of the sandwich that clusters standard errors by patient.
+
+    The fields are those of `Hessian`. It is asked for only if some patient has several rows.
+    """
 
     sends = "the products of each patient's gradient, summed, under a secret rotation"
 
@@ -66,7 +78,9 @@ class PatientGradients(Request):
 
 
 class Diagonal(Request):
-    """padded: the upper triangle of a matrix in the rotated basis, under the sites' pads.
+    """Asks the sites to take a matrix out of their secret basis, and send only its diagonal.
+
+    padded: the upper triangle of a matrix in the rotated basis, under the sites' pads.
 
     The pads are those of the `Hessian` of the same round.
     in_units: whether the diagonal is wanted for the published coefficients, or for the parameters.

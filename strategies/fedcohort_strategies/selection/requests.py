@@ -9,6 +9,8 @@ from fedcohort_core.study.study import Study
 
 
 class Vote(Request):
+    """Asks a site to search for the best features on its own rows."""
+
     sends = "the features that this site's search chose, weighted by its training rows"
 
     @classmethod
@@ -18,7 +20,7 @@ class Vote(Request):
 
 
 class Selected(Request):
-    """terms: [replicate, term]"""
+    """Tells the sites which terms each replicate may use. terms: [replicate, term]."""
 
     sends = "an empty receipt for the features that were selected"
     terms: np.ndarray

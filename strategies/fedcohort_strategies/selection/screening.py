@@ -30,7 +30,7 @@ _MOST_ROUNDS = 100
 
 @dataclass(frozen=True)
 class FullFit(Search):
-    """rows: of the saved model."""
+    """The search for a chunk's fits with every feature. rows: those of the saved model."""
 
     rows: float = 1
 
@@ -94,8 +94,13 @@ class Screening(Method[FullFit]):
         chosen = list(earlier.chosen) if earlier else []
         search = SEARCHES[training_of(study, model).select]
         for member, replicate in enumerate(self.stage.replicates):
-            fit = state.weights[member], state.curvature[member], float(state.loss[member])
-            objective = Quadratic(study, *fit, history.scaling.classes[replicate])
+            objective = Quadratic(
+                study,
+                weights=state.weights[member],
+                curvature=state.curvature[member],
+                loss=float(state.loss[member]),
+                classes=history.scaling.classes[replicate],
+            )
             draw = generator(b"", study.validation.seed, "selection", model, replicate)
             chosen.append(search(objective, draw))
         history.put(Screened(np.array(chosen), state.gram), model)
@@ -103,6 +108,6 @@ class Screening(Method[FullFit]):
 
 def screenings(study: Study, model: str) -> list[Screening]:
     """The screenings of all the study's replicates, each of a size whose curvatures fit."""
-    size = newton.CURVATURE_VALUES // linear_network(study).size ** 2
-    chunks = stages.in_chunks(range(study.replicates), size)
+    chunk_size = newton.CURVATURE_VALUES // linear_network(study).size ** 2
+    chunks = stages.in_chunks(range(study.replicates), chunk_size)
     return [Screening(study, model, chunk) for chunk in chunks]

@@ -27,7 +27,12 @@ _MOST_ROWS = 2_000
 
 @dataclass(frozen=True)
 class Ballot:
-    """available, chosen: [replicate, feature]; available if some term of it is not left out."""
+    """The features that each replicate could use, and those that were chosen.
+
+    available: [replicate, feature], true if some term of the feature is not left out.
+    chosen: [replicate, feature], empty until the sites have voted.
+    told: whether the sites have been sent the choice.
+    """
 
     available: Array
     chosen: Array = unknown()
@@ -53,8 +58,9 @@ class Selection(Method[Ballot]):
         return Ballot(available, screened.chosen & available) if screened else Ballot(available)
 
     def terms(self, state: Ballot) -> Array:
-        """[replicate, term]: those whose features were all chosen."""
-        return np.asarray(~(~state.chosen @ self.study.encoding.uses))
+        """Whether all the features that a term needs were chosen, as [replicate, term]."""
+        lacks_a_feature = ~state.chosen @ self.study.encoding.uses
+        return np.asarray(~lacks_a_feature)
 
     def ask(self, state: Ballot) -> Request | None:
         if not state.chosen.size:
@@ -65,25 +71,32 @@ class Selection(Method[Ballot]):
         if not answer:
             return replace(state, told=True)
         votes = np.where(state.available, answer["votes"], -1)
-        needed = np.minimum(answer["voters"] / 2, votes.max(axis=1))
-        return replace(state, chosen=state.available & (votes >= needed[:, None]))
+        votes_needed = np.minimum(answer["voters"] / 2, votes.max(axis=1))
+        return replace(state, chosen=state.available & (votes >= votes_needed[:, None]))
 
     def answer(self, request: Request, site: Site) -> Arrays:
-        model, uses = self.stage.model, self.study.encoding.uses
+        model = self.stage.model
+        uses = self.study.encoding.uses
         if isinstance(request, Selected):
             site.memory[f"selected.{model}"] = {"terms": request.terms}
             site.forget("learner")
             return {}
         search = SEARCHES[training_of(self.study, model).select]
-        votes, voters = np.zeros((len(site.roles), len(uses))), np.zeros(len(site.roles))
+        votes = np.zeros((len(site.roles), len(uses)))
+        voters = np.zeros(len(site.roles))
         for replicate, role in enumerate(site.roles):
             draw = generator(site.secret, self.study.validation.seed, "selection", model, replicate)
             training = np.flatnonzero(role != TEST)
             rows = np.sort(draw.permutation(training)[:_MOST_ROWS])
             outcome = site.rows.outcome[rows]
-            if np.sort(np.bincount(outcome, minlength=2))[-2] >= FOLDS and np.ptp(role[rows]):
-                inputs, classes = site.inputs(replicate, rows), site.scaling.classes[replicate]
-                objective = Discriminant(inputs, outcome, role[rows], uses, classes)
+            class_rows: Array = np.bincount(outcome, minlength=2)
+            second_commonest_rows = np.sort(class_rows)[-2]
+            if second_commonest_rows >= FOLDS and np.ptp(role[rows]):
+                inputs = site.inputs(replicate, rows)
+                classes = site.scaling.classes[replicate]
+                objective = Discriminant(
+                    inputs, outcome, folds=role[rows], uses=uses, classes=classes
+                )
                 voters[replicate] = len(training)
                 votes[replicate] = search(objective, draw) * len(training)
         return {"votes": votes, "voters": voters}
