@@ -38,13 +38,17 @@ _UPDATING = {
 }
 
 
+# A model's `type` key hides the built-in of that name inside its class.
+type TrainerClass = type[Trainer[Any]]
+
+
 class DenseModel(Training):
     """A model of dense layers, whose `strategy` names the trainer that fits it."""
 
-    trainers: ClassVar[Mapping[str, type[Trainer[Any]]]]
+    trainers: ClassVar[Mapping[str, TrainerClass]]
 
     @property
-    def _trainer_class(self) -> type[Trainer[Any]]:
+    def _trainer_class(self) -> TrainerClass:
         """A private strategy has the defaults here, as the private design supplies its own."""
         return self.trainers.get(self.strategy, Trainer)
 
@@ -154,10 +158,14 @@ class DenseModel(Training):
 
     @model_validator(mode="after")
     def _used_by_the_strategy(self) -> Self:
-        taken = {name: trainer.keys for name, trainer in self.trainers.items()} | PRIVATE_STRATEGIES
-        for key in sorted(self.model_fields_set & _STRATEGY_KEYS - taken[self.strategy]):
-            others = ", ".join(sorted(name for name, keys in taken.items() if key in keys))
-            advice = f"These do: {others}." if others else "Nor has any other for this type."
+        keys_by_strategy = {
+            name: trainer.keys for name, trainer in self.trainers.items()
+        } | PRIVATE_STRATEGIES
+        for key in sorted(self.model_fields_set & _STRATEGY_KEYS - keys_by_strategy[self.strategy]):
+            takers = ", ".join(
+                sorted(name for name, keys in keys_by_strategy.items() if key in keys)
+            )
+            advice = f"These do: {takers}." if takers else "Nor has any other for this type."
             raise ValueError(f'strategy "{self.strategy}" has no {key}. {advice}')
         if self.search == "site" and self.select == "none":
             raise ValueError("search says where features are selected, so it needs select.")

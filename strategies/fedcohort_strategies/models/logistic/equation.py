@@ -66,17 +66,19 @@ def _knots(study: Study, model: ModelResults) -> Table:
 def _notes(study: Study, model: ModelResults) -> Iterator[str]:
     if study.outcome.outputs > 1:
         yield f'Each class is set against the class "{next(iter(study.outcome.groups))}".'
-    shown = names.terms(study)
-    by_reason: dict[str, dict[str, None]] = {}
+    titles = names.terms(study)
+    terms_by_reason: dict[str, dict[str, None]] = {}
     for key, reason in model.without_odds_ratio.items():
         if (term := _without_class(study, key)) != "(intercept)":
-            by_reason.setdefault(reason, {})[f'"{shown.get(term, term)}"'] = None
-    for reason, terms in by_reason.items():
+            terms_by_reason.setdefault(reason, {})[f'"{titles.get(term, term)}"'] = None
+    for reason, terms in terms_by_reason.items():
         each = "each of " if len(terms) > 1 else ""
         yield f"No odds ratio is given for {each}{listed(terms, 12)}, as {reason}."
     interacting = {study.encoding.terms[term] for pair in study.encoding.products for term in pair}
     with_ratios = dict.fromkeys(_without_class(study, key) for key in model.odds_ratios)
-    if conditional := [f'"{shown.get(term, term)}"' for term in with_ratios if term in interacting]:
+    if conditional := [
+        f'"{titles.get(term, term)}"' for term in with_ratios if term in interacting
+    ]:
         yield (
             f"The odds ratio of {listed(conditional, 12)} holds at the reference level of what it "
             "interacts with."
@@ -108,23 +110,24 @@ def _forest(study: Study, model: ModelResults) -> Figure | None:
         for term, ratio in model.odds_ratios.items()
         if ratio.low and ratio.high and ratio.low < ratio.high
     }
-    strength = {
-        term: abs(span.mean) / (span.high - span.low)
-        for term, span in logarithms.items()
-        if abs(span.mean) < 9
+    distance_from_one = {
+        term: abs(log_ratio.mean) / (log_ratio.high - log_ratio.low)
+        for term, log_ratio in logarithms.items()
+        if abs(log_ratio.mean) < 9
     }
-    strongest = sorted(strength, key=lambda term: -strength[term])[:_MOST_TERMS_DRAWN]
-    if not (shown := [term for term in strength if term in strongest]):
+    strongest = sorted(distance_from_one, key=lambda term: -distance_from_one[term])[
+        :_MOST_TERMS_DRAWN
+    ]
+    if not (shown := [term for term in distance_from_one if term in strongest]):
         return None
     labels = names.terms(study)
     figure, (panel,) = rows_figure([labels.get(term, term) for term in shown], 1, 0.21)
     figure.set_figwidth(WIDTH / 2)
-    spans = [logarithms[term] for term in shown]
-    intervals(panel, spans, COLOURS[0], "")
+    log_ratios = [logarithms[term] for term in shown]
+    intervals(panel, log_ratios, COLOURS[0], "")
     panel.axvline(0, color=GREY, linewidth=0.8)
     low, high = np.clip(panel.get_xlim(), -9.5, 9.5)
-    ratios = (0.5, 0.7, 1, 1.5, 2) if high - low < 2.5 else (0.1, 0.2, 0.5, 1, 2, 5, 10, 20)
-    ticks = ratios if high - low < 7 else (0.001, 0.01, 0.1, 1, 10, 100, 1000)
+    ticks = _ratio_ticks(high - low)
     panel.set_xticks(np.log(ticks), [f"{tick:g}" for tick in ticks])
     panel.set(
         xlim=(low, high), xlabel="Odds ratio, for one unit of a number or against the reference"
@@ -132,7 +135,17 @@ def _forest(study: Study, model: ModelResults) -> Figure | None:
     return figure
 
 
+def _ratio_ticks(log_width: float) -> list[float]:
+    """The odds ratios to mark on an axis that spans so much of their logarithm."""
+    if log_width < 2.5:
+        return [0.5, 0.7, 1, 1.5, 2]
+    if log_width < 7:
+        return [0.1, 0.2, 0.5, 1, 2, 5, 10, 20]
+    return [0.001, 0.01, 0.1, 1, 10, 100, 1000]
+
+
 def _without_class(study: Study, term: str) -> str:
+    """The term's name without the "class: " that a multinomial model puts before it."""
     if study.outcome.outputs > 1:
         for group in sorted(study.outcome.groups, key=len, reverse=True):
             if term.startswith(f"{group}: "):

@@ -43,11 +43,14 @@ _USUAL_PASSES = 3
 
 @dataclass(frozen=True)
 class Matched:
-    """
-    round: exchanges made. weights: [replicate, parameter], after the last whole pass.
+    """The coordinator's state between two exchanges of FedMA.
+
+    round: the exchanges made.
+    weights: [replicate, parameter], after the last whole pass.
     building: the same, with the layers matched so far in this pass.
-    maps: [site, replicate, hidden layer, neuron] the shared neuron that each is; -1 for none.
-    ratios: as in `Trainer`. used: [replicate, term], not left out.
+    maps: [site, replicate, hidden layer, neuron], the shared neuron that each is; -1 for none.
+    ratios: [replicate, class], how often the rows of each class count.
+    used: [replicate, term], false for a term that is left out.
     """
 
     round: int
@@ -85,59 +88,83 @@ class FedMa(Trainer[Matched]):
 
     def start(self, history: History) -> Matched:
         scaling = history.scaling_of(self.stage.model)
-        replicates, hidden = len(self.stage.replicates), self._hidden
+        replicates = len(self.stage.replicates)
+        hidden = self._hidden
         weights = np.zeros((replicates, self.network.size), np.float32)
         maps = np.full((self.study.sites or 1, replicates, len(hidden), max(hidden)), -1, np.int32)
         used = scaling.factor[self.stage.replicates] > 0
-        return Matched(0, weights, weights, maps, self.ratios(scaling), used)
+        return Matched(
+            round=0,
+            weights=weights,
+            building=weights,
+            maps=maps,
+            ratios=self.ratios(scaling),
+            used=used,
+        )
 
     def ask(self, state: Matched) -> Request | None:
         if state.round == self.most_rounds:
             return None
-        kind = HiddenLayer if self._depth(state.round) < len(self._hidden) else OutputLayer
-        return kind(
+        request_class = HiddenLayer if self._depth(state.round) < len(self._hidden) else OutputLayer
+        return request_class(
             stage=self.stage.name, round=state.round, weights=state.building, maps=state.maps
         )
 
     def tell(self, state: Matched, answer: Arrays) -> Matched:
-        depth, building, maps = self._depth(state.round), state.building.copy(), state.maps.copy()
+        depth = self._depth(state.round)
+        building = state.building.copy()
+        maps = state.maps.copy()
         layer = self.network.layers(building)[depth]
         if "output" in answer:
             layer[:] = answer["output"]
             return replace(state, round=state.round + 1, weights=building, building=building)
-        width, (cap, inputs) = self._hidden[depth], layer.shape[1:]
-        sent = answer["neurons"][..., : width * inputs].reshape(len(maps), -1, width, inputs)
-        layer[:], maps[:, :, depth] = 0, -1
-        for at, replicate in enumerate(self.stage.replicates):
-            shown = np.flatnonzero(~np.isnan(sent[:, at, 0, 0]))
+        width = self._hidden[depth]
+        most_neurons, inputs = layer.shape[1:]
+        unpadded = answer["neurons"][..., : width * inputs]
+        site_neurons = unpadded.reshape(len(maps), -1, width, inputs)
+        layer[:] = 0
+        maps[:, :, depth] = -1
+        for member, replicate in enumerate(self.stage.replicates):
+            # A site with too few patients withholds its layer, which then reads as NaN.
+            senders = np.flatnonzero(~np.isnan(site_neurons[:, member, 0, 0]))
             labels = self.study.validation.seed, self.stage.model, replicate, state.round
-            shared, own = self._match(list(sent[shown, at]), cap, generator(b"", *labels))
-            layer[at, : len(shared)], maps[shown, at, depth, :width] = shared, own
+            shared_neurons, assignments = self._match(
+                list(site_neurons[senders, member]), most_neurons, generator(b"", *labels)
+            )
+            layer[member, : len(shared_neurons)] = shared_neurons
+            maps[senders, member, depth, :width] = assignments
         if not depth:
             layer[..., :-1] *= state.used[:, None]
         return replace(state, round=state.round + 1, building=building, maps=maps)
 
     def answer(self, request: Request, site: Site) -> Arrays:
         assert isinstance(request, HiddenLayer | OutputLayer)
-        depth, maps = self._depth(request.round), request.maps[site.place]
+        depth = self._depth(request.round)
+        maps = request.maps[site.place]
         if depth:
-            own = site.memory[f"{self.stage.name}.{request.round - 1}"]["weights"]
-            own = self._rewired(own, request.weights, maps, depth)
+            site_weights = site.memory[f"{self.stage.name}.{request.round - 1}"]["weights"]
+            site_weights = self._rewired(site_weights, request.weights, maps, depth)
+        elif request.round:
+            site_weights = self._site_neurons(request.weights, maps)
         else:
-            own = self._cut(request.weights, maps) if request.round else self._fresh(site)
-        frozen = sum(neurons * inputs for neurons, inputs in self.network.shapes[:depth])
+            site_weights = self._random_start(site)
+        frozen_parameters = sum(neurons * inputs for neurons, inputs in self.network.shapes[:depth])
         members = list(map(TrainingSet, self.stage.replicates))
-        own = self.learner(site).train(
-            own, members, request.round, self._steps(site), GradientCorrection(frozen=frozen)
+        site_weights = self.learner(site).train(
+            site_weights,
+            members,
+            request.round,
+            self._steps(site),
+            GradientCorrection(frozen=frozen_parameters),
         )
-        self.refuse_divergence(own)
-        layer = self.network.layers(own)[depth]
+        self.refuse_divergence(site_weights)
+        layer = self.network.layers(site_weights)[depth]
         if isinstance(request, OutputLayer):
             return {"output": layer * self._class_shares(site)[..., None]}
-        site.memory[f"{self.stage.name}.{request.round}"] = {"weights": own}
+        site.memory[f"{self.stage.name}.{request.round}"] = {"weights": site_weights}
         neurons = np.zeros(self.reply_shape(HiddenLayer)["neurons"])
-        sent = layer[:, : self._hidden[depth]].reshape(len(layer), -1)
-        neurons[:, : sent.shape[1]] = sent
+        trained_neurons = layer[:, : self._hidden[depth]].reshape(len(layer), -1)
+        neurons[:, : trained_neurons.shape[1]] = trained_neurons
         return resting_on(self.site_classes(site).sum(axis=1, keepdims=True), neurons=neurons)
 
     def current(self, state: Matched) -> Array:
@@ -149,19 +176,23 @@ class FedMa(Trainer[Matched]):
         results.widths = (state.maps[:, 0].max(axis=(0, 2)) + 1).tolist()
 
     def _depth(self, round: int) -> int:
+        """The layer that the exchange is about, counted from 0 at the inputs."""
         return round % len(self.network.shapes)
 
-    def _match(self, sites: list[Array], cap: int, draw: np.random.Generator) -> tuple[Array, Any]:
+    def _match(
+        self, site_layers: list[Array], most_neurons: int, draw: np.random.Generator
+    ) -> tuple[Array, Any]:
+        """The shared neurons, and the one to which each site's neurons are assigned."""
         # Imported here because the solver's module takes a third of a second.
         from fedcohort_strategies.models.mlp.matching import match
 
-        if not sites:
+        if not site_layers:
             raise InputError("FedMA needs a site with min_cell training patients or more.")
-        if len(sites) == 1:
+        if len(site_layers) == 1:
             # The prior would only halve its weights, which would handicap the baselines.
-            return sites[0], np.arange(len(sites[0]))
-        prior = np.append(np.zeros(sites[0].shape[1] - 1), _PRIOR_BIAS)
-        return match(sites, prior, self.model.matching, cap, draw)
+            return site_layers[0], np.arange(len(site_layers[0]))
+        prior_mean = np.append(np.zeros(site_layers[0].shape[1] - 1), _PRIOR_BIAS)
+        return match(site_layers, prior_mean, self.model.matching, most_neurons, draw)
 
     def _epochs(self, scaling: Scaling) -> int:
         if self.model.states_epochs:
@@ -171,49 +202,70 @@ class FedMa(Trainer[Matched]):
     def _steps(self, site: Site) -> Steps:
         return replace(Steps.of(self.model, penalised=True), epochs=self._epochs(site.scaling))
 
-    def _fresh(self, site: Site) -> Array:
-        """Each site's own random start."""
+    def _random_start(self, site: Site) -> Array:
+        """The site's own random starting weights, laid out with room for each layer to grow."""
         widths = self.network.widths
-        small = Network((widths[0], *self._hidden, widths[-1]))
+        site_network = Network((widths[0], *self._hidden, widths[-1]))
         labels = site.secret, self.study.validation.seed, "start", self.stage.model
-        starts = np.stack([small.initial(generator(*labels, r)) for r in self.stage.replicates])
-        own = np.zeros((len(starts), self.network.size), np.float32)
-        for layer, start in zip(self.network.layers(own), small.layers(starts), strict=True):
+        draws = (generator(*labels, replicate) for replicate in self.stage.replicates)
+        starts = np.stack([site_network.initial(draw) for draw in draws])
+        site_weights = np.zeros((len(starts), self.network.size), np.float32)
+        layers = self.network.layers(site_weights)
+        for layer, start in zip(layers, site_network.layers(starts), strict=True):
             layer[:, : start.shape[1], : start.shape[2] - 1] = start[..., :-1]
-        return own
+        return site_weights
 
-    def _cut(self, shared: Array, maps: Array) -> Array:
+    def _site_neurons(self, shared: Array, maps: Array) -> Array:
         """The site's own neurons, out of the shared model. maps: [replicate, layer, neuron]."""
-        own, widths = np.zeros_like(shared), self.network.widths
-        for mine, theirs, places in zip(own, shared, maps, strict=True):
+        site_weights = np.zeros_like(shared)
+        widths = self.network.widths
+        for site_replicate, shared_replicate, replicate_maps in zip(
+            site_weights, shared, maps, strict=True
+        ):
             # A site too small to have been matched takes the first neurons.
             matched = [
-                line[:width] if line[0] >= 0 else np.arange(width)
-                for line, width in zip(places, self._hidden, strict=True)
+                layer_map[:width] if layer_map[0] >= 0 else np.arange(width)
+                for layer_map, width in zip(replicate_maps, self._hidden, strict=True)
             ]
-            kept = [np.arange(widths[0]), *matched, np.arange(widths[-1])]
-            layers = zip(self.network.layers(mine), self.network.layers(theirs), strict=True)
-            for (layer, whole), (columns, rows) in zip(layers, pairwise(kept), strict=True):
-                layer[: len(rows), : len(columns)] = whole[np.ix_(rows, columns)]
-                layer[: len(rows), -1] = whole[rows, -1]
-        return own
+            neurons_by_layer = [np.arange(widths[0]), *matched, np.arange(widths[-1])]
+            layers = zip(
+                self.network.layers(site_replicate),
+                self.network.layers(shared_replicate),
+                strict=True,
+            )
+            for (layer, shared_layer), (columns, rows) in zip(
+                layers, pairwise(neurons_by_layer), strict=True
+            ):
+                layer[: len(rows), : len(columns)] = shared_layer[np.ix_(rows, columns)]
+                layer[: len(rows), -1] = shared_layer[rows, -1]
+        return site_weights
 
-    def _rewired(self, own: Array, shared: Array, maps: Array, depth: int) -> Array:
-        """With the matched layers below `depth`, and that layer's inputs moved to their places."""
-        own, width = own.copy(), self._hidden[depth - 1]
-        layers = self.network.layers(own)
+    def _rewired(self, site_weights: Array, shared: Array, maps: Array, depth: int) -> Array:
+        """The site's weights with the matched layers below `depth` in place of its own.
+
+        The inputs of the layer at `depth` are moved to the places of the neurons that they match.
+        """
+        site_weights = site_weights.copy()
+        width = self._hidden[depth - 1]
+        layers = self.network.layers(site_weights)
         for layer, matched in zip(layers[:depth], self.network.layers(shared), strict=False):
             layer[:] = matched
         for layer, places in zip(layers[depth], maps[:, depth - 1, :width], strict=True):
-            before, layer[:, :-1] = layer[:, :width].copy(), 0
+            before = layer[:, :width].copy()
+            layer[:, :-1] = 0
             layer[:, places[places >= 0]] = before[:, places >= 0]
-        return own
+        return site_weights
 
     def _class_shares(self, site: Site) -> Array:
-        """[replicate, output]. A single logit is the difference of two, so it takes their mean."""
-        own, total = self.site_classes(site), site.scaling.classes[self.stage.replicates]
-        by_size = (own.sum(axis=1) / site.scaling.rows[self.stage.replicates])[:, None]
-        shares = np.where(total > 0, own / np.maximum(total, 1), by_size)
+        """The site's share of each class's rows, as [replicate, output].
+
+        A single logit is the difference of two, so it takes their mean.
+        """
+        site_classes = self.site_classes(site)
+        federation_classes = site.scaling.classes[self.stage.replicates]
+        share_of_rows = site_classes.sum(axis=1) / site.scaling.rows[self.stage.replicates]
+        share_of_class = site_classes / np.maximum(federation_classes, 1)
+        shares = np.where(federation_classes > 0, share_of_class, share_of_rows[:, None])
         if self.network.widths[-1] == 1:
             shares = shares.mean(axis=1, keepdims=True)
         return np.asarray(shares)
