@@ -21,13 +21,22 @@ from scipy.optimize import brentq
 from fedcohort_core.study.study import Study
 from fedcohort_strategies.designs.private.rules import count_rounds, models_of
 
-_CENSUS, _TABLE, _CENTRING = 0.03, 0.03, 0.12
+# Shares of mu^2.
+_CENSUS_SHARE = 0.03
+_TABLE_SHARE = 0.03
+_CENTRING_SHARE = 0.12
+# The census's share of epsilon and delta, where it is accounted apart from the rest.
 _CENSUS_APART = 0.04
-_MOST_STEPS = 2**10
+_MOST_STEPS_AN_EPOCH = 2**10
 
 
 class Spend(NamedTuple):
-    """An entry of an accountant's history."""
+    """Some releases of one kind, as an entry of an accountant's history.
+
+    multiplier: the noise's standard deviation over the sensitivity.
+    rate: the chance that a patient is in any one of them.
+    steps: how many there are.
+    """
 
     multiplier: float
     rate: float
@@ -38,27 +47,34 @@ def multiplier(study: Study, kind: str, times: int) -> float:
     """Noise over sensitivity, for each of the `times` releases of a stage of that kind."""
     assert study.privacy
     if kind == "private_census" and _samples(study):
-        return 1 / _mu(
-            *(_CENSUS_APART * part for part in (study.privacy.epsilon, study.privacy.delta))
-        )
+        return 1 / _mu(_CENSUS_APART * study.privacy.epsilon, _CENSUS_APART * study.privacy.delta)
     return math.sqrt(times / _share(study, kind)) / _mu(*_joint(study))
 
 
 def local_steps(study: Study, patients: float) -> dict[str, Spend]:
-    """Each model that takes noisy steps at the site, given the site's noisy training size."""
-    local = {name: model for name, model in models_of(study).items() if model.strategy == "fedavg"}
-    mu2, guesses = _mu(*_joint(study)) ** 2 * _share(study, "training"), {}
-    for name, model in local.items():
-        # Few distinct rates, so that sites of like size share one calibration.
+    """What each model that takes noisy steps spends at a site of that noisy training size."""
+    mu_squared = _mu(*_joint(study)) ** 2 * _share(study, "training")
+    guesses = {}
+    for name, model in models_of(study).items():
+        if model.strategy != "fedavg":
+            continue
         batches = max(patients / model.batch_size, 1) if model.batch_size else 1
-        epoch = min(round(2 ** (round(4 * math.log2(batches)) / 4)), _MOST_STEPS)
-        steps = count_rounds(model) * model.local_epochs * epoch
-        central = 1 / math.sqrt(math.log1p(mu2 * epoch**2 / steps))
-        guesses[name] = Spend(central if epoch > 1 else math.sqrt(steps / mu2), 1 / epoch, steps)
+        # Few distinct rates, so that sites of like size share one calibration.
+        doublings = round(4 * math.log2(batches)) / 4
+        steps_an_epoch = min(round(2**doublings), _MOST_STEPS_AN_EPOCH)
+        steps = count_rounds(model) * model.local_epochs * steps_an_epoch
+        if steps_an_epoch > 1:
+            # By the central limit theorem for sampled steps (Bu, Dong, Long and Su, 2020).
+            guess = 1 / math.sqrt(math.log1p(mu_squared * steps_an_epoch**2 / steps))
+        else:
+            guess = math.sqrt(steps / mu_squared)
+        guesses[name] = Spend(multiplier=guess, rate=1 / steps_an_epoch, steps=steps)
     if all(spend.rate == 1 for spend in guesses.values()):
         return guesses
     scale = _calibrate(tuple(guesses.values()), _others(study), *_joint(study))
-    return {name: s._replace(multiplier=s.multiplier * scale) for name, s in guesses.items()}
+    return {
+        name: spend._replace(multiplier=spend.multiplier * scale) for name, spend in guesses.items()
+    }
 
 
 def spent(study: Study, patients: float) -> tuple[float, list[Spend]]:
@@ -67,16 +83,17 @@ def spent(study: Study, patients: float) -> tuple[float, list[Spend]]:
     epsilon, delta = _joint(study)
     history = [*_others(study), *local_steps(study, patients).values()]
     # A test patient's releases are all Gaussian, and come to the whole of mu.
-    tested = eps_from_mu(mu=_mu(epsilon, delta), delta=delta)
-    trained = (
-        _epsilon(tuple(history), epsilon, delta) if any(s.rate < 1 for s in history) else tested
-    )
+    test_epsilon = eps_from_mu(mu=_mu(epsilon, delta), delta=delta)
+    training_epsilon = test_epsilon
+    if any(spend.rate < 1 for spend in history):
+        training_epsilon = _epsilon(tuple(history), epsilon, delta)
     if _samples(study):
-        history.insert(0, Spend(multiplier(study, "private_census", 1), 1, 1))
-    return max(tested, trained) + study.privacy.epsilon - epsilon, history
+        history.insert(0, Spend(multiplier(study, "private_census", 1), rate=1, steps=1))
+    return max(test_epsilon, training_epsilon) + study.privacy.epsilon - epsilon, history
 
 
 def _samples(study: Study) -> bool:
+    """Whether some model takes its steps on sampled batches."""
     return any(
         model.strategy == "fedavg" and model.batch_size for model in models_of(study).values()
     )
@@ -85,30 +102,38 @@ def _samples(study: Study) -> bool:
 def _joint(study: Study) -> tuple[float, float]:
     """The (epsilon, delta) within which releases are composed by the accountant."""
     assert study.privacy
-    part = 1 - _CENSUS_APART * _samples(study)
+    part = 1 - _CENSUS_APART if _samples(study) else 1.0
     return study.privacy.epsilon * part, study.privacy.delta * part
 
 
 def _share(study: Study, kind: str) -> float:
-    """Of mu^2; for training and testing, that of one model."""
-    described = {
-        "private_census": _CENSUS * (not _samples(study)),
-        "private_table": _TABLE * study.report.table_one,
+    """The share of mu^2 of a stage of that kind; for training and testing, that of one model."""
+    census = 0.0 if _samples(study) else _CENSUS_SHARE
+    table = _TABLE_SHARE if study.report.table_one else 0.0
+    for_models = 1 - (census + table)
+    shares = {
+        "private_census": census,
+        "private_table": table,
+        "private_centring": _CENTRING_SHARE,
+        "training": (for_models - _CENTRING_SHARE) / len(study.models),
+        "private_evaluation": for_models / len(study.models),
     }
-    left = 1 - sum(described.values())
-    training = {"private_centring": _CENTRING, "training": (left - _CENTRING) / len(study.models)}
-    return (described | training | {"private_evaluation": left / len(study.models)})[kind]
+    return shares[kind]
 
 
 def _others(study: Study) -> tuple[Spend, ...]:
     """All of a training patient's releases but local steps, as one Gaussian release."""
-    local = sum(model.strategy == "fedavg" for model in models_of(study).values())
-    share = 1 - local * _share(study, "training")
-    return (Spend(1 / (_mu(*_joint(study)) * math.sqrt(share)), 1, 1),) if share > 1e-9 else ()
+    models_with_local_steps = sum(model.strategy == "fedavg" for model in models_of(study).values())
+    share = 1 - models_with_local_steps * _share(study, "training")
+    if share <= 1e-9:
+        return ()
+    mu = _mu(*_joint(study)) * math.sqrt(share)
+    return (Spend(multiplier=1 / mu, rate=1, steps=1),)
 
 
 @cache
 def _mu(epsilon: float, delta: float) -> float:
+    """A mu of Gaussian differential privacy just under the largest that gives (epsilon, delta)."""
     root = brentq(lambda mu: delta_eps_mu(eps=epsilon, mu=mu) - delta, 1e-6, 50, xtol=1e-14)
     return float(root) * (1 - 1e-6)
 
@@ -119,24 +144,30 @@ def _calibrate(
 ) -> float:
     """The least factor on the guessed multipliers, to 1%, that keeps within the budget."""
 
-    def fits(scale: float) -> bool:
+    def is_within_budget(scale: float) -> bool:
         scaled = tuple(spend._replace(multiplier=spend.multiplier * scale) for spend in guesses)
         return _epsilon(others + scaled, epsilon, delta) <= epsilon
 
-    low, high = 1.0, 1.08
-    while not fits(high):
-        low, high = high, high * 1.3
+    low = 1.0
+    high = 1.08
+    while not is_within_budget(high):
+        low = high
+        high *= 1.3
     while high > 1.01 * low:
         middle = math.sqrt(low * high)
-        low, high = (low, middle) if fits(middle) else (middle, high)
+        if is_within_budget(middle):
+            high = middle
+        else:
+            low = middle
     return high
 
 
 @cache
-def _epsilon(history: tuple[Spend, ...], about: float, delta: float) -> float:
+def _epsilon(history: tuple[Spend, ...], expected_epsilon: float, delta: float) -> float:
+    """The PRV accountant's epsilon for a history, to 1% of the one that is expected."""
     accountant = PRVAccountant()
     accountant.history = list(history)
     with warnings.catch_warnings():
         # They concern a rough first bound, and the logarithm of 1 - rate where the rate is 1.
         warnings.simplefilter("ignore")
-        return float(accountant.get_epsilon(delta, eps_error=0.01 * about))
+        return float(accountant.get_epsilon(delta, eps_error=0.01 * expected_epsilon))

@@ -36,22 +36,29 @@ from fedcohort_strategies.prepare import table_results
 from fedcohort_strategies.prepare.table_one import values_of
 from fedcohort_strategies.prepare.table_results import ShownColumns, variables
 
+# The steps of the census.
+_COUNT, _TELL_SIZES = range(2)
+
 
 @dataclass(frozen=True)
 class NoisySizes:
-    """patients: [site, replicate, training or test, class]."""
+    """The sites' noisy numbers of patients, and the step that the census has reached.
 
-    step: int = 0
+    patients: [site, replicate, training or test, class].
+    """
+
+    step: int = _COUNT
     patients: Array = unknown()
 
 
 def scaling(study: Study, patients: Array) -> Scaling:
+    """The declared scaling, with the noisy sizes. patients: as in `NoisySizes`."""
     training = patients[:, :, 0].sum(axis=0)
     return replace(declared.scaling(study, np.maximum(training, 1)), sites=site_sizes(patients))
 
 
 def site_sizes(patients: Array) -> Array:
-    """[site]: noisy training patients."""
+    """Each site's noisy number of training patients, which is at least 1."""
     return np.asarray(np.maximum(patients[:, 0, 0].sum(axis=-1), 1))
 
 
@@ -66,19 +73,21 @@ class PrivateCensus(Method[NoisySizes]):
         return NoisySizes()
 
     def ask(self, state: NoisySizes) -> Request | None:
-        stage = self.stage.name
-        return (NoisyCounts(stage=stage), Sizes(stage=stage, patients=state.patients), None)[
-            state.step
-        ]
+        if state.step == _COUNT:
+            return NoisyCounts(stage=self.stage.name)
+        if state.step == _TELL_SIZES:
+            return Sizes(stage=self.stage.name, patients=state.patients)
+        return None
 
     def tell(self, state: NoisySizes, answer: Arrays) -> NoisySizes:
-        return NoisySizes(state.step + 1, answer.get("patients", state.patients))
+        return NoisySizes(step=state.step + 1, patients=answer.get("patients", state.patients))
 
     def answer(self, request: Request, site: Site) -> Arrays:
         if isinstance(request, Sizes):
             site.adopt(scaling(self.study, request.patients))
             return {}
-        rows, classes = site.rows, len(self.study.outcome.groups)
+        rows = site.rows
+        classes = len(self.study.outcome.groups)
         cells = ((role == TEST) * classes + rows.outcome for role in site.roles)
         counts = [np.bincount(cell, rows.shares, 2 * classes) for cell in cells]
         return {"patients": np.reshape(counts, (-1, 2, classes))}
@@ -96,30 +105,39 @@ class PrivateCensus(Method[NoisySizes]):
         noise = noise_in(history, self.stage)
         patients = state.patients[:, 0]
         training = patients[:, 0]
-        sizes = shown(patients.sum(axis=(1, 2)), noise * patients[0].size ** 0.5)
+        site_patients = shown(patients.sum(axis=(1, 2)), noise * patients[0].size ** 0.5)
         by_class = shown(training.sum(axis=0), noise * len(training) ** 0.5)
-        everyone = whole(float(shown(patients.sum(), noise * patients.size**0.5)))
-        trained = whole(float(shown(training.sum(), noise * training.size**0.5)))
+        all_patients = whole(float(shown(patients.sum(), noise * patients.size**0.5)))
+        training_patients = whole(float(shown(training.sum(), noise * training.size**0.5)))
         results.sites = {
             site: SiteCounts(rows=whole(size), patients=whole(size), excluded=None)
-            for site, size in zip(history.sites, sizes, strict=True)
+            for site, size in zip(history.sites, site_patients, strict=True)
         }
-        trained_on = counts_by_name(study.outcome.groups, by_class)
-        results.training_patients = TrainingPatients(saved=trained_on, split=trained_on)
-        results.totals = Totals(rows=None, patients=everyone, training_patients=trained)
+        training_by_class = counts_by_name(study.outcome.groups, by_class)
+        results.training_patients = TrainingPatients(
+            saved=training_by_class, split=training_by_class
+        )
+        results.totals = Totals(
+            rows=None, patients=all_patients, training_patients=training_patients
+        )
         spent = {}
         for site, size in zip(history.sites, site_sizes(state.patients), strict=True):
             epsilon, spends = budget.spent(study, float(size))
             entries = [spend._asdict() for spend in spends]
             spent[site] = Spent(epsilon=epsilon, delta=study.privacy.delta, history=entries)
         results.privacy = PrivacyResults(
-            noise=study.privacy.noise, patients=everyone, sites=spent, tradeoff=None
+            noise=study.privacy.noise, patients=all_patients, sites=spent, tradeoff=None
         )
 
 
 @dataclass(frozen=True)
 class NoisyCells:
-    """levels: [site, cell]. missing: [site, feature]. bins: [site, number, band of its range]."""
+    """The sites' noisy counts of patients in the cells of Table 1.
+
+    levels: [site, cell].
+    missing: [site, feature].
+    bins: [site, number, band of its range].
+    """
 
     levels: Array = unknown()
     missing: Array = unknown()
@@ -143,40 +161,45 @@ class PrivateTable(Method[NoisyCells]):
         return NoisyCells(**answer)
 
     def answer(self, request: Request, site: Site) -> Arrays:
-        found = {
-            name: np.zeros(s) for name, s in request.reply_shape(self.study, self.stage).items()
+        counts = {
+            name: np.zeros(shape)
+            for name, shape in request.reply_shape(self.study, self.stage).items()
         }
-        features, shares = list(self.study.features.values()), site.rows.shares
-        found["missing"] = shares @ np.isnan(site.rows.values)
-        for index, at in variables(self.study):
+        features = list(self.study.features.values())
+        shares = site.rows.shares
+        counts["missing"] = shares @ np.isnan(site.rows.values)
+        for index, place in variables(self.study):
             values = values_of(site.rows, index)
-            seen = ~np.isnan(values)
-            if isinstance(at, slice):
-                found["levels"][at] = np.bincount(
-                    values[seen].astype(int), shares[seen], at.stop - at.start
+            is_recorded = ~np.isnan(values)
+            if isinstance(place, slice):
+                counts["levels"][place] = np.bincount(
+                    values[is_recorded].astype(int), shares[is_recorded], place.stop - place.start
                 )
             elif isinstance(feature := features[index], Number):
                 low, high = feature.range
-                band = np.linspace(low, high, NUMBER_BINS + 1)[1:-1].searchsorted(values[seen])
-                found["bins"][at] = np.bincount(band, shares[seen], NUMBER_BINS)
-        return found
+                inner_edges: Array = np.linspace(low, high, NUMBER_BINS + 1)[1:-1]
+                band = inner_edges.searchsorted(values[is_recorded])
+                counts["bins"][place] = np.bincount(band, shares[is_recorded], NUMBER_BINS)
+        return counts
 
     def publish(self, state: NoisyCells, history: History, results: Results) -> None:
-        """There are no tests, and quartiles are interpolated within bands of the declared range."""
+        """Publish Table 1, with no tests, and with quartiles interpolated within bands."""
         noise = noise_in(history, self.stage)
         sites = len(history.sites)
-        by_column = np.array([noise * sites**0.5, *[noise] * sites])
-        levels, missing, bins = map(_with_total, (state.levels, state.missing, state.bins))
+        column_noise = np.array([noise * sites**0.5, *[noise] * sites])
+        levels = _with_total(state.levels)
+        missing = _with_total(state.missing)
+        bins = _with_total(state.bins)
         ranges = [
             feature.range for feature in self.study.features.values() if isinstance(feature, Number)
         ]
         quartiles = np.full((*bins.shape[:2], 3), np.nan)
         for column, number in np.ndindex(*bins.shape[:2]):
             quartiles[column, number] = _quartiles(
-                bins[column, number], ranges[number], float(by_column[column])
+                bins[column, number], ranges[number], float(column_noise[column])
             )
         figures = ShownColumns(
-            shown(levels, by_column[:, None]), shown(missing, by_column[:, None]), quartiles
+            shown(levels, column_noise[:, None]), shown(missing, column_noise[:, None]), quartiles
         )
         results.table_one = table_results.assemble(self.study, history.sites, figures)
 
@@ -185,11 +208,11 @@ def _with_total(by_site: Array) -> Array:
     return np.concatenate([by_site.sum(axis=0, keepdims=True), by_site])
 
 
-def _quartiles(counts: Array, ends: list[float], noise: float) -> Array:
+def _quartiles(counts: Array, declared_range: list[float], noise: float) -> Array:
     """A number's quartiles from its noisy histogram; NaN if the noise swamps that."""
     if noise * len(counts) ** 0.5 > MOST_NOISE * counts.sum():
         return np.full(3, np.nan)
     shares: Array = np.append(0, counts.cumsum() / counts.sum())
-    below: Array = np.maximum.accumulate(shares)
-    edges = np.linspace(ends[0], ends[1], len(below))
-    return blur(np.interp([0.25, 0.5, 0.75], below, edges), 3)
+    share_below: Array = np.maximum.accumulate(shares)
+    edges = np.linspace(declared_range[0], declared_range[1], len(share_below))
+    return blur(np.interp([0.25, 0.5, 0.75], share_below, edges), 3)

@@ -69,12 +69,12 @@ class PrivateDesign(HorizontalDesign):
 
     @property
     def tested(self) -> range:
-        """The saved model is tested directly. A simulation's repeats are what-if reruns of it."""
+        """The tested replicates: the saved model, or a simulation's what-if reruns of it."""
         is_rerun = self.simulated and not self.validation.split
         return range(self.validation.repeats if is_rerun else 1)
 
     def draw_roles(self, rows: Rows, secret: bytes, place: int = 0) -> Array:
-        """Each patient's own draw decides, since stratifying would let one patient move others."""
+        """Let each patient's own draw decide, as stratifying would let one patient move others."""
         # Imported here because `check` and `predict` have no use for SciPy.
         from fedcohort_core.site.randomness import patient_draws
 
@@ -86,7 +86,7 @@ class PrivateDesign(HorizontalDesign):
         return np.where(is_test, TEST, 1 + rows.patient % FOLDS).astype(np.uint8)
 
     def saved_model(self, name: str, parameters: Array, scaling: Scaling) -> SavedModel:
-        """Its means and spreads carry noise, so they need no rounding."""
+        """The model unrounded, since its means and spreads already carry noise."""
         return SavedModel.of(self, name, parameters, scaling)
 
     @property
@@ -143,7 +143,7 @@ class PrivateDesign(HorizontalDesign):
             )
 
     def totals(self, results: Results) -> Totals:
-        """Only results of format 1 need this, since the census publishes the totals."""
+        """The totals of results of format 1. Later ones have them from the census."""
         assert results.privacy
         trained = totals.training_patients(results) or None
         return Totals(rows=None, patients=results.privacy.patients, training_patients=trained)
@@ -188,7 +188,10 @@ class PrivateDesign(HorizontalDesign):
 
     @classmethod
     def from_canonical(cls, table: Mapping[str, Any], source: str) -> Self:
-        """That form omits a network's strategy if it is "fedavg", which here would mean another."""
+        """Read the study from its canonical form.
+
+        That form omits a network's strategy if it is "fedavg", which here would mean another.
+        """
         models = {
             name: {"strategy": "fedavg", **model} if model["type"] == "mlp" else model
             for name, model in dict(table["models"]).items()

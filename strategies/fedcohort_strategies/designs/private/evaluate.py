@@ -25,8 +25,11 @@ from fedcohort_strategies.outcomes.classes.metrics import METRICS
 
 @dataclass(frozen=True)
 class Bands:
-    """
-    thresholds: [replicate, output]. edges: as in `NoisyHistogram`.
+    """A model under test, its bands of risk, and the noisy test patients in each.
+
+    weights: [replicate, parameter], until the sites have scored their rows.
+    thresholds: [replicate, output], the risk from which a patient is flagged.
+    edges: as in `NoisyHistogram`.
     patients: [site, replicate, output, negative or positive, band]; one site if noise is shared.
     """
 
@@ -51,22 +54,25 @@ class PrivateEvaluate(Method[Bands]):
         return SharedHistogram if self.study.shares_noise else NoisyHistogram
 
     def start(self, history: History) -> Bands:
-        """The more that the rarest class's test patients rise above the noise, the more bands."""
+        """Choose the bands: more of them, the more the rarest class rises above the noise."""
         scaling = history.scaling
         weights = history.parameters(self.stage.model)
         noisy_parts = 1 if self.study.shares_noise else len(history.sites)
         noise = noise_in(history, self.stage) * noisy_parts**0.5
-        signal = float(history.get(NoisySizes).patients[:, 0, 1].sum(axis=0).min() / noise)
-        bands = 2 * int(np.clip(np.sqrt(max(signal, 0)) / 2 + 0.5, 2, RISK_BINS // 2))
-        share = np.arange(1, bands) / bands
-        shares = scaling.prevalence[:, -self.study.outcome.outputs :]
+        test_patients: Array = history.get(NoisySizes).patients[:, 0, 1].sum(axis=0)
+        signal_to_noise = float(test_patients.min() / noise)
+        half_the_bands = np.sqrt(max(signal_to_noise, 0)) / 2 + 0.5
+        bands = 2 * int(np.clip(half_the_bands, 2, RISK_BINS // 2))
+        prevalence = scaling.prevalence[:, -self.study.outcome.outputs :]
+        centres = log_odds(prevalence.clip(1e-6, 0.99))
+        offsets = 0.8 * log_odds(np.arange(1, bands) / bands)
         thresholds = scores.thresholds(self.study, scaling)
-        edges = np.full((*shares.shape, RISK_BINS + 1), np.inf)
-        edges[..., 0], edges[..., 1] = 0, log_odds(thresholds)
-        edges[..., 2 : bands + 1] = log_odds(shares.clip(1e-6, 0.99))[..., None] + 0.8 * log_odds(
-            share
-        )
-        return Bands(weights, thresholds, np.sort(edges))
+        edges = np.full((*prevalence.shape, RISK_BINS + 1), np.inf)
+        # Accuracy needs an edge at a risk of a half, and sensitivity one at the threshold.
+        edges[..., 0] = 0
+        edges[..., 1] = log_odds(thresholds)
+        edges[..., 2 : bands + 1] = centres[..., None] + offsets
+        return Bands(weights=weights, thresholds=thresholds, edges=np.sort(edges))
 
     def ask(self, state: Bands) -> Request | None:
         if state.round < arms.count_score_requests(self.study, self.stage):
@@ -120,8 +126,8 @@ class PrivateEvaluate(Method[Bands]):
             split=Split(column="given", test=[1]), threshold=self.study.validation.threshold
         )
         study = self.study.without_privacy().model_copy(update={"validation": same_split})
-        alone = Site(study, site.rows, site.secret, roles=site.roles)
+        plain_site = Site(study, site.rows, site.secret, roles=site.roles)
         stage = replace(self.stage, replicates=study.tested, arm="local")
-        arms.score(alone, stage, 0, np.empty(0))
-        alone.scaling = alone.alone.scaling
-        return scores.TestRows(alone, stage).summary()
+        arms.score(plain_site, stage, 0, np.empty(0))
+        plain_site.scaling = plain_site.alone.scaling
+        return scores.TestRows(plain_site, stage).summary()

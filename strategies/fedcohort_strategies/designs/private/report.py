@@ -45,7 +45,7 @@ class NoisyClassesReport(ClassesReport):
     }
 
     def headline(self, name: str) -> str:
-        """The mean within sites covers only those that the noise happened to spare."""
+        """The result on all rows. The mean within sites covers only those the noise spared."""
         return self.headline_on_all_rows(name, "to rise above the noise")
 
     def withheld_site_note(self) -> str:
@@ -143,11 +143,13 @@ class PrivateReport(HorizontalReport):
         ]
 
     def protection(self) -> str:
-        whose = "shared between the sites" if self.study.shares_noise else "that each site added"
+        whose_noise = (
+            "shared between the sites" if self.study.shares_noise else "that each site added"
+        )
         return (
             f"all that they sent was ({self._budget.epsilon:g}, {self._budget.delta:g})-"
             "differentially private for the addition or removal of one patient, by Gaussian noise "
-            f"{whose}"
+            f"{whose_noise}"
         )
 
     def preparation(self) -> str:
@@ -192,10 +194,10 @@ def _tradeoff_figure(points: list[TradeoffPoint]) -> Figure:
     panels = figure.subplots(1, 2, gridspec_kw=spacing)
     places = np.arange(len(points))
     models = list(points[0].models)
-    unknown = Estimate(mean=math.nan, low=math.nan, high=math.nan)
+    no_estimate = Estimate(mean=math.nan, low=math.nan, high=math.nan)
     for panel, metric in zip(panels, ("auroc", "accuracy"), strict=True):
         for name, short_name in zip(models, short_labels(models), strict=True):
-            values = [point.models[name][metric] or unknown for point in points]
+            values = [point.models[name][metric] or no_estimate for point in points]
             means = [value.mean for value in values]
             lows = [value.low for value in values]
             highs = [value.high for value in values]

@@ -25,6 +25,8 @@ class Bounded(Request):
 
 
 class NoisyCounts(Bounded):
+    """Asks a site for its noisy numbers of training and test patients in each class."""
+
     release = "each"
     sends = "the numbers of training and test patients in each class, with noise"
 
@@ -34,7 +36,10 @@ class NoisyCounts(Bounded):
 
 
 class Sizes(Request):
-    """patients: [site, replicate, training or test, class], as the sites released them."""
+    """Tells the sites each other's noisy sizes.
+
+    patients: [site, replicate, training or test, class], as the sites released them.
+    """
 
     sends = "an empty receipt for the sites' noisy sizes"
     patients: np.ndarray
@@ -45,6 +50,8 @@ class Sizes(Request):
 
 
 class NoisyTable(Request):
+    """Asks a site for its noisy counts in the cells of Table 1."""
+
     release = "each"
     sends = "counts of each level, of missing values and in bands of each number, with noise"
 
@@ -63,7 +70,7 @@ class NoisyTable(Request):
 
 
 class Weighted(Bounded):
-    """shares: [site], by which each site multiplies its noisy reply."""
+    """A request whose noisy reply each site multiplies by its own share. shares: [site]."""
 
     shares: np.ndarray
 
@@ -72,7 +79,10 @@ class Weighted(Bounded):
 
 
 class NoisyMoments(Weighted):
-    """mean, factor: [replicate, term], as known so far."""
+    """Asks a site for noisy sums of its terms, and of their distances from their centres.
+
+    mean, factor: [replicate, term], as known so far.
+    """
 
     times = 2
     sends = "each term's clipped sum, and sum of distances from its centre, with noise"
@@ -86,6 +96,8 @@ class NoisyMoments(Weighted):
 
 
 class Settle(Request):
+    """Tells the sites the final centres and scales. mean, factor: [replicate, term]."""
+
     sends = "an empty receipt for the final centres and scales"
     mean: np.ndarray
     factor: np.ndarray
@@ -96,7 +108,10 @@ class Settle(Request):
 
 
 class _Training(Weighted):
-    """weights: [replicate, parameter]. The reply is in units of `clip`, as is its noise."""
+    """Asks a site for a noisy change to the weights, [replicate, parameter].
+
+    The reply is in units of `clip`, as is its noise.
+    """
 
     weights: np.ndarray
     clip: float = Field(gt=1e-6, lt=1e6)
@@ -107,25 +122,34 @@ class _Training(Weighted):
 
 
 class NoisyGradient(_Training):
+    """Asks a site for the noisy sum of its patients' clipped gradients."""
+
     sends = "the sum of the patients' clipped gradients, with noise"
 
 
 class NoisyUpdate(_Training):
+    """Asks a site to train without noise, and then to clip the whole change and add noise."""
+
     sends = "the change in the weights from local training, clipped, with noise"
 
     @classmethod
     def sensitivity(cls, study: Study) -> float:
-        """One patient can turn the whole change around."""
+        """Twice the clip, since one patient can turn the whole change around."""
         return 2.0
 
 
 class NoisySteps(_Training):
+    """Asks a site for the change from steps of DP-SGD, each of which has its own noise."""
+
     sends = "the change in the weights from local steps on clipped, noisy gradients"
     noised_in_steps = True
 
 
 class SharedHistogram(Request):
-    """edges: [replicate, output, bin - 1] log-odds, padded with infinity."""
+    """Asks the sites for the noisy total of their test patients by class and band of risk.
+
+    edges: [replicate, output, bin - 1] log-odds, padded with infinity.
+    """
 
     sends = "test patients by class and band of risk, with noise"
     edges: np.ndarray
@@ -140,6 +164,9 @@ class SharedHistogram(Request):
 
 
 class NoisyHistogram(SharedHistogram):
-    """With the site's whole noise it needs no mask, and so gives results by site as well."""
+    """Asks each site for its own histogram.
+
+    With the site's whole noise it needs no mask, and so gives results by site as well.
+    """
 
     release = "each"

@@ -16,8 +16,8 @@ def with_default_strategy(model: Any) -> Any:
     """A private study's model table, with the strategy that suits its other settings."""
     if not isinstance(model, Mapping) or "strategy" in model:
         return model
-    local_steps = model.keys() & {"batch_size", "local_epochs", "optimizer"}
-    return {**model, "strategy": "fedavg" if local_steps else "private_gd"}
+    keys_of_local_steps = model.keys() & {"batch_size", "local_epochs", "optimizer"}
+    return {**model, "strategy": "fedavg" if keys_of_local_steps else "private_gd"}
 
 
 def models_of(study: Study) -> dict[str, Training]:
@@ -32,15 +32,16 @@ def count_rounds(model: Training) -> int:
 
 def objections(study: Study) -> Iterator[str]:
     """Each release that has no private form, with the way out."""
-    rules, validation = study.preprocessing, study.validation
+    preprocessing = study.preprocessing
+    validation = study.validation
     assert study.privacy
     if study.encoding.targets:
         yield "quantiles: remove outliers, and give bins and spline as lists of points"
-    if rules.impute == "knn":
+    if preprocessing.impute == "knn":
         yield 'impute = "knn", by which one patient moves others: give features a fill instead'
     if study.cohort and study.cohort.min_cases:
         yield "min_cases, since leaving tells of a site's count: set it to 0"
-    if rules.max_missing < 1:
+    if preprocessing.max_missing < 1:
         yield "max_missing: leave sparse features out of the study instead"
     if validation.leave_one_site_out or validation.subgroups:
         yield "leave_one_site_out and subgroups: remove them, or try them in a simulation without"

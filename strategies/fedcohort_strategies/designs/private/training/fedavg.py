@@ -9,6 +9,8 @@ from fedcohort_strategies.designs.private.training.trainer import Descent, Priva
 
 
 class DpSgd(PrivateTrainer):
+    """Averages the sites' weights after local steps on clipped, noisy gradients."""
+
     request = NoisySteps
 
     def shares(self, sites: Array) -> Array:
@@ -21,19 +23,20 @@ class DpSgd(PrivateTrainer):
         return self.moved(state, answer["change"] * self.clip(state))
 
     def answer(self, request: Request, site: Site) -> Arrays:
+        # Imported here because Opacus takes three seconds.
         from fedcohort_strategies.designs.private import budget
 
         assert isinstance(request, NoisySteps)
         assert site.randomness
-        size = float(site.scaling.sites[site.place])
-        spend = budget.local_steps(self.study, size)[self.stage.model]
+        site_patients = float(site.scaling.sites[site.place])
+        spend = budget.local_steps(self.study, site_patients)[self.stage.model]
         trained = self.private_learner(site).noisy_steps(
             request.weights,
             self.stage.replicates,
-            Steps.of(self.model),
-            spend,
-            request.clip,
-            max(size * spend.rate, 1),
-            site.randomness,
+            steps=Steps.of(self.model),
+            spend=spend,
+            clip=request.clip,
+            batch=max(site_patients * spend.rate, 1),
+            randomness=site.randomness,
         )
         return {"change": (trained - request.weights) / request.clip}

@@ -15,10 +15,12 @@ from fedcohort_strategies.designs.private.training.trainer import Descent, Priva
 
 
 class PrivateFedAvg(PrivateTrainer):
+    """Averages the sites' changes from ordinary local training, each clipped and with noise."""
+
     request = NoisyUpdate
 
     def shares(self, sites: Array) -> Array:
-        """n_k / N; but shared noise covers every site only if all count alike."""
+        """Each site's n_k / N; but shared noise covers every site only if all count alike."""
         return np.ones(len(sites)) if self.study.shares_noise else sites / sites.sum()
 
     def clip(self, state: Descent) -> float:
@@ -29,10 +31,8 @@ class PrivateFedAvg(PrivateTrainer):
 
     def answer(self, request: Request, site: Site) -> Arrays:
         assert isinstance(request, NoisyUpdate)
-        members, learner = (
-            list(map(TrainingSet, self.stage.replicates)),
-            self.learner(site),
-        )
+        members = list(map(TrainingSet, self.stage.replicates))
+        learner = self.learner(site)
         trained = learner.train(request.weights, members, request.round, Steps.of(self.model))
         # An error would tell the coordinator that this site's patients made the weights diverge.
         change = np.nan_to_num(trained - request.weights, posinf=0, neginf=0).astype(float)

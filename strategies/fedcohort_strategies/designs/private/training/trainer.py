@@ -1,7 +1,7 @@
 """What the private strategies share: one noisy change a round, for a fixed number of rounds."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
@@ -20,14 +20,19 @@ if TYPE_CHECKING:
     from fedcohort_strategies.designs.private.training.learner import PrivateLearner
 
 
+# A site counts in full if its patients are this many times its noise.
 _FULL_SHARE = 5.0
 
 
 @dataclass(frozen=True)
 class Descent:
-    """
-    weights, velocity, mean: [replicate, parameter]; the mean is over the later half of the rounds.
-    shares: [site]. patients: [replicate], noisy.
+    """The coordinator's state between two rounds of private training.
+
+    weights: [replicate, parameter].
+    velocity: their last change.
+    mean: their mean over the later half of the rounds, which is the model that is kept.
+    shares: [site], the weight of each site's reply.
+    patients: [replicate], the noisy training patients, counted by those shares.
     """
 
     round: int
@@ -39,16 +44,20 @@ class Descent:
 
 
 def site_shares(study: Study, sites: Array, noise: float) -> Array:
-    """sites: [site] noisy sizes. noise: on one site's sum, in patients.
+    """The weight of each site's reply, from 0 to 1.
 
     A site adds all its noise however few its patients, so a very small one counts for less.
+
+    sites: [site] noisy sizes. noise: on one site's sum, in patients.
     """
     if study.shares_noise:
         return np.ones(len(sites))
-    return np.asarray(np.minimum(sites / min(_FULL_SHARE * noise, sites.max()), 1))
+    full_size = min(_FULL_SHARE * noise, sites.max())
+    return np.asarray(np.minimum(sites / full_size, 1))
 
 
 def total_noise(study: Study, noise: float, shares: Array) -> float:
+    """The standard deviation of the noise on the sum of the sites' weighted replies."""
     return noise * (1 if study.shares_noise else float(np.linalg.norm(shares)))
 
 
@@ -59,26 +68,41 @@ class PrivateTrainer(Trainer[Descent]):
 
     @abstractmethod
     def shares(self, sites: Array) -> Array:
-        """sites: [site] noisy sizes. Returns the weight of each site's reply."""
+        """The weight of each site's reply. sites: [site] noisy sizes."""
 
     @abstractmethod
-    def clip(self, state: Descent) -> float: ...
+    def clip(self, state: Descent) -> float:
+        """The bound on the length of what one patient, or one site, contributes."""
 
     def releases(self) -> Releases:
         return {self.request: self.most_rounds}
 
     def start(self, history: History) -> Descent:
         scaling = history.scaling
-        weights, shares = self.first_weights(scaling).astype(float), self.shares(scaling.sites)
-        counted = scaling.rows[self.stage.replicates] * np.average(shares, weights=scaling.sites)
-        return Descent(0, weights, np.zeros(weights.shape), weights, shares, counted)
+        weights = self.first_weights(scaling).astype(float)
+        shares = self.shares(scaling.sites)
+        patients = scaling.rows[self.stage.replicates] * np.average(shares, weights=scaling.sites)
+        return Descent(
+            round=0,
+            weights=weights,
+            velocity=np.zeros(weights.shape),
+            mean=weights,
+            shares=shares,
+            patients=patients,
+        )
 
     def ask(self, state: Descent) -> Request | None:
         if state.round == self.most_rounds:
             return None
-        given = {"weights": state.weights.astype(np.float32), "shares": state.shares}
-        settings = {"stage": self.stage.name, "round": state.round, "clip": self.clip(state)}
-        return self.request.model_validate(settings | given)
+        return self.request.model_validate(
+            {
+                "stage": self.stage.name,
+                "round": state.round,
+                "clip": self.clip(state),
+                "weights": state.weights.astype(np.float32),
+                "shares": state.shares,
+            }
+        )
 
     def private_learner(self, site: Site) -> PrivateLearner:
         """What works out the site's clipped gradients."""
@@ -91,13 +115,14 @@ class PrivateTrainer(Trainer[Descent]):
         )
 
     def moved(self, state: Descent, velocity: Array) -> Descent:
-        """Averaging the later rounds cancels much of their noise."""
-        weights, averaged = (
-            state.weights + velocity,
-            max(state.round + 1 - self.most_rounds // 2, 1),
-        )
-        mean = state.mean + (weights - state.mean) / averaged
-        return Descent(state.round + 1, weights, velocity, mean, state.shares, state.patients)
+        """The state after the weights change by `velocity`.
+
+        The later rounds are averaged, which cancels much of their noise.
+        """
+        weights = state.weights + velocity
+        rounds_averaged = max(state.round + 1 - self.most_rounds // 2, 1)
+        mean = state.mean + (weights - state.mean) / rounds_averaged
+        return replace(state, round=state.round + 1, weights=weights, velocity=velocity, mean=mean)
 
     def current(self, state: Descent) -> Array:
         return state.mean
