@@ -17,8 +17,8 @@ def eligibility(study: Study, results: Results) -> str:
     sentences = [*_entry(cohort), *_outcome(cohort)]
     if cohort.min_cases:
         sentences.append(f"A site needed {plural(cohort.min_cases, 'case')} to take part.")
-    if leaving := results.sites_with_too_few_cases:
-        sentences.append(f"That left out {listed(leaving, 40)}.")
+    if sites_left_out := results.sites_with_too_few_cases:
+        sentences.append(f"That left out {listed(sites_left_out, 40)}.")
     return " ".join(sentences)
 
 
@@ -68,7 +68,8 @@ def _rule(rule: AgeRule | CountRule) -> str:
 
 def _outcome(cohort: Cohort) -> Iterator[str]:
     outcome = cohort.outcome
-    since, horizon = _MOMENTS[outcome.since], ""
+    since = _MOMENTS[outcome.since]
+    horizon = ""
     if outcome.horizon_days is not None:
         horizon = f", within {plural(outcome.horizon_days, 'day')} of {since}"
     yield (

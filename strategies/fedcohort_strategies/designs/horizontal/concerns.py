@@ -27,8 +27,9 @@ def scarcity(study: Study, results: Results) -> Iterator[str]:
             f"Too few events: about {events:,} training patients in the rarest class for {terms} "
             f"candidate terms, under {_EVENTS_A_TERM} a term. Expect overfitting."
         )
-    if study.cohort and (leaving := results.sites_with_too_few_cases):
-        yield f"Left out, with fewer than {study.cohort.min_cases} cases: {listed(leaving, 40)}."
+    if study.cohort and (sites_left_out := results.sites_with_too_few_cases):
+        sites = listed(sites_left_out, 40)
+        yield f"Left out, with fewer than {study.cohort.min_cases} cases: {sites}."
     if events < reporting.TEST_EVENTS:
         yield reporting.IMPRECISE
     columns = [column for column, row in (results.table_one or {}).items() if row.all.absent_sites]

@@ -19,7 +19,7 @@ def flow(results: Results, analysed: str, tested: str) -> Figure:
         classes = zip(short_labels(list(counts), 24), counts.values(), strict=True)
         return "\n".join(f"{name}: {count(patients)}" for name, patients in classes)
 
-    boxes = [
+    box_texts = [
         f"Training patients in a split\n{by_class(trained.split)}",
         f"Test patients\n{tested}",
         f"Patients of the saved model\n{by_class(trained.saved)}",
@@ -28,11 +28,13 @@ def flow(results: Results, analysed: str, tested: str) -> Figure:
     bottom = -0.085 * max(len(trained.saved) - 3, 0)
     figure = Figure((WIDTH, 1.9 * (1 - bottom)))
     panel = figure.add_axes((0, 0, 1, 1), frameon=False, xticks=[], yticks=[])
-    box = {"boxstyle": "round,pad=0.6", "facecolor": "#f3f4f6", "edgecolor": GREY}
-    for x, text in zip((0.17, 0.5, 0.83), boxes, strict=True):
-        panel.plot([0.5, 0.5, x, x], [0.85, 0.62, 0.62, 0.45], color=GREY, linewidth=1)
-        panel.text(x, 0.46, text, ha="center", va="top", bbox=box)
-    panel.text(0.5, 0.8, analysed, ha="center", va="bottom", bbox=box)
+    box_style = {"boxstyle": "round,pad=0.6", "facecolor": "#f3f4f6", "edgecolor": GREY}
+    for box_centre, text in zip((0.17, 0.5, 0.83), box_texts, strict=True):
+        panel.plot(
+            [0.5, 0.5, box_centre, box_centre], [0.85, 0.62, 0.62, 0.45], color=GREY, linewidth=1
+        )
+        panel.text(box_centre, 0.46, text, ha="center", va="top", bbox=box_style)
+    panel.text(0.5, 0.8, analysed, ha="center", va="bottom", bbox=box_style)
     panel.set(xlim=(0, 1), ylim=(bottom, 1))
     return figure
 
@@ -62,18 +64,20 @@ def table_one(study: Study, results: Results, *, with_tests: bool) -> Table:
     for column, variable in results.table_one.items():
         cells = [variable.all, *variable.sites.values()]
         p_value = _p_value(variable.test)
-        wholes = list(map(_denominator, cells, sizes, strict=True))
+        denominators = list(map(_denominator, cells, sizes, strict=True))
         name = names.with_unit(study, column)
         levels = list(variable.all.levels)
         if not levels:
             rows.append([f"{name}, median (IQR)", *map(_median, cells), p_value])
         for level in levels[1:] if levels == ["0", "1"] else levels:
             counts = [cell.levels[level] for cell in cells]
-            rows.append([f"{name}: {level}", *_shares(counts, wholes), p_value])
+            rows.append([f"{name}: {level}", *_shares(counts, denominators), p_value])
             p_value = ""
         if variable.all.missing != 0:
             counts = [cell.missing for cell in cells]
-            rows.append([f"{names.variable(study, column)}, missing", *_shares(counts, wholes), ""])
+            rows.append(
+                [f"{names.variable(study, column)}, missing", *_shares(counts, denominators), ""]
+            )
     header = ["Characteristic", "All sites", *results.sites]
     if with_tests:
         return Table([*header, "P, adjusted"], rows)
@@ -86,10 +90,12 @@ def _denominator(cell: TableCell, patients: int | None) -> int | None:
     return patients and max(patients, sum(filter(None, counts)))
 
 
-def _shares(parts: list[int | None], wholes: list[int | None]) -> list[str]:
+def _shares(counts: list[int | None], denominators: list[int | None]) -> list[str]:
     return [
-        f"{part:,} ({part / whole:.0%})" if part and whole else count(part)
-        for part, whole in zip(parts, wholes, strict=True)
+        f"{patients:,} ({patients / denominator:.0%})"
+        if patients and denominator
+        else count(patients)
+        for patients, denominator in zip(counts, denominators, strict=True)
     ]
 
 

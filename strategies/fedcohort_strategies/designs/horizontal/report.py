@@ -246,13 +246,14 @@ class HorizontalReport(StudyReport):
 
     def missing_data(self) -> str:
         """How missing values were handled."""
-        rules = self.study.preprocessing
-        if rules.impute == "mean":
+        preprocessing = self.study.preprocessing
+        if preprocessing.impute == "mean":
             return reporting.missing_data(self.study)
         return reporting.missing_data(
             self.study,
-            f"Missing values in training rows were imputed from the {rules.neighbours} nearest "
-            "training rows at the same site, and in test rows by the training mean, as in use.",
+            f"Missing values in training rows were imputed from the {preprocessing.neighbours} "
+            "nearest training rows at the same site, and in test rows by the training mean, as in "
+            "use.",
         )
 
     def models(self) -> str:
@@ -283,10 +284,11 @@ class HorizontalReport(StudyReport):
 
     def random_splits(self) -> str:
         """How the test rows were drawn, where no column marks them."""
-        rules = self.study.validation
+        validation = self.study.validation
         return (
-            f"Each site held out {rules.test_fraction:.0%} of its patients, stratified by outcome, "
-            f"in {plural(rules.repeats, 'random split')}; the final model used all rows."
+            f"Each site held out {validation.test_fraction:.0%} of its patients, stratified by "
+            f"outcome, in {plural(validation.repeats, 'random split')}; the final model used all "
+            "rows."
         )
 
     def site_comparison(self) -> str:

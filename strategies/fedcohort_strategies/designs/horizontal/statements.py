@@ -9,68 +9,70 @@ from fedcohort_core.study.study import Study
 
 def predictors(study: Study) -> str:
     """How the predictors became terms."""
-    rules = study.preprocessing
+    preprocessing = study.preprocessing
     numbers = {
         name: feature for name, feature in study.features.items() if isinstance(feature, Number)
     }
-    steps = [f"There were {plural(len(study.features), 'candidate predictor')}."]
-    if rules.outliers:
-        fate = "set to them" if rules.outlier_action == "clip" else "treated as missing"
-        low, high = rules.outliers
-        steps.append(f"Numbers beyond percentiles {low:g} and {high:g} were {fate}.")
+    sentences = [f"There were {plural(len(study.features), 'candidate predictor')}."]
+    if preprocessing.outliers:
+        fate = "set to them" if preprocessing.outlier_action == "clip" else "treated as missing"
+        low, high = preprocessing.outliers
+        sentences.append(f"Numbers beyond percentiles {low:g} and {high:g} were {fate}.")
     if binned := [names.variable(study, name) for name, feature in numbers.items() if feature.bins]:
-        steps.append(f"We grouped {listed(binned, 20)} into bands.")
-    if curved := [
+        sentences.append(f"We grouped {listed(binned, 20)} into bands.")
+    if splined := [
         names.variable(study, name) for name, feature in numbers.items() if feature.spline
     ]:
-        steps.append(f"We modelled {listed(curved, 20)} by restricted cubic splines.")
-    if pairs := [[names.variable(study, name) for name in pair] for pair in rules.interactions]:
-        steps.append(f"We added the interactions {listed(map(' by '.join, pairs), 20)}.")
+        sentences.append(f"We modelled {listed(splined, 20)} by restricted cubic splines.")
+    if pairs := [
+        [names.variable(study, name) for name in pair] for pair in preprocessing.interactions
+    ]:
+        sentences.append(f"We added the interactions {listed(map(' by '.join, pairs), 20)}.")
     references = [
         f'"{label(feature.levels[0])}" for {names.variable(study, column)}'
         for column, feature in study.features.items()
         if isinstance(feature, Category) and feature.levels != [0, 1]
     ]
     if references:
-        steps.append(f"As reference levels we took {listed(references, 20)}.")
-    return " ".join(steps)
+        sentences.append(f"As reference levels we took {listed(references, 20)}.")
+    return " ".join(sentences)
 
 
 def balancing(study: Study) -> str:
     """Whether, and for which models, the classes were rebalanced."""
-    used = [
+    balanced = [
         f'{way} for "{name}"'
         for name, model in study.models.items()
         if (way := model.balancing_in_words())
     ]
-    if not used:
+    if not balanced:
         return "Classes were not rebalanced."
     return (
-        f"Classes were balanced in training rows ({listed(used, 30)}), and the intercepts then "
+        f"Classes were balanced in training rows ({listed(balanced, 30)}), and the intercepts then "
         "refitted to the unbalanced training rows."
     )
 
 
 def updating(study: Study) -> str:
     """What each site did to its own copies of the models, if anything."""
-    done = [
+    updates = [
         f'{verb} "{name}"'
         for name, model in study.models.items()
         if (verb := model.updating_in_words())
     ]
-    return f"On its own training rows, each site {listed(done, 20)}." if done else ""
+    return f"On its own training rows, each site {listed(updates, 20)}." if updates else ""
 
 
 def baselines(study: Study, results: Results) -> str:
     """Which other arms were trained for comparison."""
-    steps = []
+    sentences = []
     arms = next(iter(results.models.values())).metrics
     places = {"local": "at each site alone", "pooled": "on the pooled rows"}
     if compared := [where for arm, where in places.items() if arm in arms]:
-        steps.append(f"The same models were trained {listed(compared)}, on the same splits.")
+        sentences.append(f"The same models were trained {listed(compared)}, on the same splits.")
     if study.validation.leave_one_site_out:
-        steps.append("Each site was also scored by a model trained on all the others.")
-    return " ".join(steps)
+        sentences.append("Each site was also scored by a model trained on all the others.")
+    return " ".join(sentences)
 
 
 def coverage(results: Results) -> str:
@@ -85,18 +87,18 @@ def coverage(results: Results) -> str:
 
 def heterogeneity(results: Results) -> str:
     """How the sites were meta-analysed. That needs three with results, so it may be nothing."""
-    pooled = [
+    site_counts = [
         analysis.sites
         for model in results.models.values()
         for arm in model.heterogeneity.values()
         for analysis in arm.values()
         if analysis
     ]
-    if not pooled:
+    if not site_counts:
         return ""
     sites = "sites"
-    if max(pooled) < len(results.sites):
-        sites = f"the {max(pooled)} of the {len(results.sites)} sites that had results"
+    if max(site_counts) < len(results.sites):
+        sites = f"the {max(site_counts)} of the {len(results.sites)} sites that had results"
     return (
         f"Differences between {sites} were summarised by random-effects meta-analysis, with a 95% "
         "prediction interval for a new site."

@@ -29,34 +29,46 @@ from fedcohort_strategies.outcomes.classes.problems import (
 
 
 def answer(request: Request, stage: Stage, party: Party) -> Arrays:
-    """Under [privacy] every outcome in it is the randomised one."""
+    """A party's reply about the common patients, or about a model's results.
+
+    Under [privacy] every outcome in it is the randomised one.
+    """
     shapes = request.reply_shape(party.study, stage)
     if isinstance(request, Overlap):
         return _withheld(shapes) | _overlap(party)
     if party.name != party.study.holder:
         return _withheld(shapes)
     outcome = holder.randomised(party)
-    joint, alone = (Tested(party, stage.model, arm, outcome) for arm in ("federated", "local"))
+    joint = Tested(party, stage.model, "federated", outcome)
+    alone = Tested(party, stage.model, "local", outcome)
     differences = joint.summary(GAINS, gain.differences(joint.splits, alone.splits))
     loss = joint.loss.round(3)
-    loss = np.pad(loss, ((0, 0), (0, shapes["loss"][1] - loss.shape[1])), constant_values=np.nan)
-    found = resting_on(joint.confusion[1], confusion=joint.confusion[0]) | _alone(party, outcome)
-    found |= resting_on(joint.validated, loss=loss, kept_epoch=joint.kept_epoch)
+    epochs_not_run = shapes["loss"][1] - loss.shape[1]
+    loss = np.pad(loss, ((0, 0), (0, epochs_not_run)), constant_values=np.nan)
+    confusion_rows, confusion_patients = joint.confusion
+    reply = resting_on(confusion_patients, confusion=confusion_rows)
+    reply |= _feature_strengths(party, outcome)
+    reply |= resting_on(joint.validated, loss=loss, kept_epoch=joint.kept_epoch)
     cuts, bins = zip(joint.risk_bins(), alone.risk_bins(), strict=True)
-    return found | resting_on(
+    return reply | resting_on(
         joint.fewest,
         summary=np.stack([joint.outgoing(), alone.outgoing()]),
         cuts=np.stack(cuts),
         bins=np.stack(bins),
         thresholds=joint.thresholds,
         gain=by_site.published(GAINS, differences),
-        classes=np.stack([by_site.published(BY_CLASS, c) for c in joint.by_class()]),
+        classes=np.stack(
+            [by_site.published(BY_CLASS, class_summary) for class_summary in joint.by_class()]
+        ),
     )
 
 
 @dataclass(frozen=True)
 class Tested:
-    """One arm's test rows. outcome: [row]."""
+    """The test rows of one arm of a model, and the results that the holder works out from them.
+
+    outcome: [row], each row's class.
+    """
 
     party: Party
     model: str
@@ -65,9 +77,14 @@ class Tested:
 
     @cached_property
     def _fits(self) -> list[tuple[list[int], Arrays]]:
-        study, memory = self.party.study, self.party.memory
+        """Each chunk's replicates, and what their training left in the party's memory."""
+        study = self.party.study
+        memory = self.party.memory
         chunks = schedule.chunks(study, study.models[self.model])
-        return [(own, memory[fit_name(self.model, self.arm, own)]) for own in chunks]
+        return [
+            (replicates, memory[fit_name(self.model, self.arm, replicates)])
+            for replicates in chunks
+        ]
 
     @cached_property
     def tests(self) -> list[tuple[Array, Array]]:
@@ -81,33 +98,35 @@ class Tested:
 
     @property
     def loss(self) -> Array:
-        """[training or validation, epoch], as a mean over the replicates."""
+        """The loss as a mean over the replicates, as [training or validation, epoch]."""
         return np.asarray(np.hstack([fit["curves"] for _, fit in self._fits]).mean(axis=1))
 
     @property
     def validated(self) -> int:
         """The patients behind the validation loss."""
         memory = self.party.memory
-        keys = (memory["drawn"]["roles"] == HOLDOUT).any(axis=0)
-        return len(np.unique(memory["common"]["patient"][keys]))
+        is_validation_key = (memory["drawn"]["roles"] == HOLDOUT).any(axis=0)
+        return len(np.unique(memory["common"]["patient"][is_validation_key]))
 
     @property
     def kept_epoch(self) -> Array:
-        """Of the saved model."""
+        """The epoch whose weights the saved model has."""
         return np.asarray(self._fits[-1][1]["weights.epoch"][-1])
 
     @cached_property
     def thresholds(self) -> Array:
-        """[output]: the study's, or each class's share of the saved model's training rows."""
+        """Each output's threshold: the study's, or its share of the saved model's training rows."""
         study = self.party.study
-        truth = targets(self.outcome[_training(self.party, 0)], study.outcome.outputs)
+        truth = targets(self.outcome[_training_rows(self.party, 0)], study.outcome.outputs)
         if study.validation.threshold == "prevalence":
             return blur(np.clip(truth.mean(axis=0), 1e-6, 0.99), 4)
         return np.full(truth.shape[1], study.validation.threshold)
 
     @cached_property
     def splits(self) -> Splits:
-        truth, patient = targets(self.outcome, len(self.thresholds)), self.party.rows.patient
+        """Each tested replicate's scores, with each class against the rest."""
+        truth = targets(self.outcome, len(self.thresholds))
+        patient = self.party.rows.patient
         return Splits(
             [
                 one_vs_rest(logits, truth[rows], self.thresholds, patient[rows])
@@ -117,63 +136,91 @@ class Tested:
 
     @cached_property
     def tallies(self) -> Arrays:
+        """The sums over test rows from which the metrics follow."""
         return self.splits.all_tallies
 
     @cached_property
-    def _seen(self) -> Array:
+    def _tested_rows(self) -> Array:
+        """The rows that are test rows in some repeat."""
         return np.unique(np.concatenate([rows for rows, _ in self.tests]))
 
     @property
     def fewest(self) -> int:
         """Test patients, over all repeats, in the rarest class that there is."""
-        present = np.unique(self.outcome[self.party.memory["common"]["key"] >= 0])
-        own = (self._seen[self.outcome[self._seen] == c] for c in present)
-        return min(_patients(self.party, rows) for rows in own) if len(present) > 1 else 0
+        classes = np.unique(self.outcome[self.party.memory["common"]["key"] >= 0])
+        rows_by_class = (
+            self._tested_rows[self.outcome[self._tested_rows] == class_index]
+            for class_index in classes
+        )
+        return (
+            min(_count_patients(self.party, rows) for rows in rows_by_class)
+            if len(classes) > 1
+            else 0
+        )
 
     @cached_property
     def rows_a_patient(self) -> float:
-        return max(len(self._seen) / max(_patients(self.party, self._seen), 1), 1)
+        """The mean number of test rows of a test patient."""
+        return max(
+            len(self._tested_rows) / max(_count_patients(self.party, self._tested_rows), 1), 1
+        )
 
     def summary(self, table: Mapping[str, Metric], tallies: Arrays) -> Array:
+        """The values and errors of the table's metrics, from those tallies."""
         return metrics.summarise(
             self.party.study, table, tallies, self.rows_a_patient, len(self.tests)
         )
 
     def outgoing(self) -> Array:
+        """The summary as it may leave the party, with NaN where too few patients are behind it."""
         summary = by_site.published(
             METRICS, self.splits.summary(self.party.study, self.rows_a_patient)
         )
-        return np.where(metrics.of_families(METRICS, self._sound(self.splits)), summary, np.nan)
+        return np.where(metrics.of_families(METRICS, self._is_sound(self.splits)), summary, np.nan)
 
-    def _sound(self, splits: Splits) -> Array:
-        """[family]: whether its counts of predictions rest on enough patients."""
-        cells = splits.count_cells(commonest=int(np.bincount(self.outcome[self._seen]).argmax()))
+    def _is_sound(self, splits: Splits) -> Array:
+        """Whether each family of metrics rests on counts of enough patients."""
+        class_rows: Array = np.bincount(self.outcome[self._tested_rows])
+        cells = splits.count_cells(commonest=int(class_rows.argmax()))
         return sound_at_one_site(cells, self.party.min_cell, splits.tallies["positives"] > 0)
 
     @cached_property
     def confusion(self) -> Array:
-        """[rows over all repeats or distinct patients, true class, likeliest class]"""
+        """The confusion matrix, counted in rows over all repeats and in distinct patients.
+
+        It is [rows or patients, true class, likeliest class].
+        """
         classes = len(self.party.study.outcome.groups)
         rows = np.concatenate([rows for rows, _ in self.tests])
-        guesses = np.concatenate([_all_classes(logits).argmax(1) for _, logits in self.tests])
-        cells = (rows[self.outcome[rows] * classes + guesses == at] for at in range(classes**2))
-        counts = [(len(own), _patients(self.party, own)) for own in cells]
+        likeliest = np.concatenate(
+            [_logits_of_all_classes(logits).argmax(1) for _, logits in self.tests]
+        )
+        cell_of_row = self.outcome[rows] * classes + likeliest
+        cells = (rows[cell_of_row == cell] for cell in range(classes**2))
+        counts = [(len(cell_rows), _count_patients(self.party, cell_rows)) for cell_rows in cells]
         return np.transpose(counts).reshape(2, classes, classes)
 
     def by_class(self, *, exact: bool = False) -> Array:
-        """[class, value or error, metric], where a patient is put in the likeliest class."""
-        summaries, half = [], np.array([0.5])
-        for own in range(len(self.party.study.outcome.groups)):
+        """Each class's metrics, where a patient is put in the likeliest class.
+
+        exact: whether to show those that rest on few patients too.
+        Returns [class, value or error, metric].
+        """
+        summaries = []
+        threshold = np.array([0.5])
+        for class_index in range(len(self.party.study.outcome.groups)):
             problems = []
             for rows, logits in self.tests:
-                every, truth = _all_classes(logits), (self.outcome[rows] == own).astype(float)
-                lead = every[:, own] - np.delete(every, own, axis=1).max(axis=1)
+                class_logits = _logits_of_all_classes(logits)
+                truth = (self.outcome[rows] == class_index).astype(float)
+                best_other: Array = np.delete(class_logits, class_index, axis=1).max(axis=1)
+                lead = class_logits[:, class_index] - best_other
                 patient = self.party.rows.patient[rows]
-                problems.append(one_vs_rest(lead[:, None], truth[:, None], half, patient))
+                problems.append(one_vs_rest(lead[:, None], truth[:, None], threshold, patient))
             splits = Splits(problems)
             summary = self.summary(BY_CLASS, splits.tallies)
             is_shown = exact or (
-                splits.tallies["positives"].any() and self._sound(splits)[Family.THRESHOLD]
+                splits.tallies["positives"].any() and self._is_sound(splits)[Family.THRESHOLD]
             )
             summaries.append(np.where(is_shown, summary, np.nan))
         return np.array(summaries)
@@ -187,47 +234,58 @@ class Tested:
         return np.where(np.isfinite(cuts), cuts, np.nan), bins
 
 
-def _all_classes(logits: Array) -> Array:
+def _logits_of_all_classes(logits: Array) -> Array:
+    """A logit for every class, where a model of two has one for the second alone."""
     return np.hstack([np.zeros_like(logits), logits]) if logits.shape[1] == 1 else logits
 
 
-def _patients(party: Party, rows: Array) -> int:
+def _count_patients(party: Party, rows: Array) -> int:
     return len(np.unique(party.rows.patient[rows]))
 
 
-def _training(party: Party, replicate: int) -> Array:
+def _training_rows(party: Party, replicate: int) -> Array:
     key = party.memory["common"]["key"]
     return np.flatnonzero((key >= 0) & (party.memory["drawn"]["roles"][replicate, key] != TEST))
 
 
 def _overlap(party: Party) -> Arrays:
-    study, common = party.study, np.flatnonzero(party.memory["common"]["key"] >= 0)
-    patients = np.array(_patients(party, common))
+    """Counts of the party's patients, of the common ones, and at the holder of their classes."""
+    study = party.study
+    common = np.flatnonzero(party.memory["common"]["key"] >= 0)
+    patients = np.array(_count_patients(party, common))
     # Rounded, or the difference would count a few repeated rows.
     rows = patients if len(common) == patients else np.maximum(round(len(common) / 5) * 5, patients)
-    found = resting_on(patients, rows=rows, patients=patients)
-    found |= resting_on(party.rows.patients, offered=np.array(party.rows.patients))
+    reply = resting_on(patients, rows=rows, patients=patients)
+    reply |= resting_on(party.rows.patients, offered=np.array(party.rows.patients))
     if party.name == study.holder and not study.predicts:
-        outcome, classes = holder.randomised(party), range(len(study.outcome.groups))
-        training = (_training(party, replicate) for replicate in (0, study.tested.start))
-        counts = np.array(
-            [[_patients(party, r[outcome[r] == c]) for c in classes] for r in training]
-        )
-        found |= resting_on(counts, trained=counts)
-    return found
+        outcome = holder.randomised(party)
+        classes = range(len(study.outcome.groups))
+        by_replicate = []
+        for replicate in (0, study.tested.start):
+            training = _training_rows(party, replicate)
+            rows_by_class = (training[outcome[training] == class_index] for class_index in classes)
+            by_replicate.append(
+                [_count_patients(party, class_rows) for class_rows in rows_by_class]
+            )
+        counts = np.array(by_replicate)
+        reply |= resting_on(counts, trained=counts)
+    return reply
 
 
-def _alone(party: Party, outcome: Array) -> Arrays:
+def _feature_strengths(party: Party, outcome: Array) -> Arrays:
     """Each feature's strength, on each common patient's first row."""
     common = np.flatnonzero(party.memory["common"]["key"] >= 0)
-    rows = common[np.unique(party.rows.patient[common], return_index=True)[1]]
-    values, features = party.rows.values[rows], party.study.table_of(party.name).features.values()
+    _, first_rows = np.unique(party.rows.patient[common], return_index=True)
+    rows = common[first_rows]
+    values = party.rows.values[rows]
+    features = party.study.table_of(party.name).features.values()
     strengths = [
-        giveaways.strength(own, outcome[rows], is_category=isinstance(feature, Category))
-        for own, feature in zip(values.T, features, strict=True)
+        giveaways.strength(column, outcome[rows], is_category=isinstance(feature, Category))
+        for column, feature in zip(values.T, features, strict=True)
     ]
     return resting_on((~np.isnan(values)).sum(axis=0), alone=np.round(strengths, 2))
 
 
 def _withheld(shapes: Shapes) -> Arrays:
+    """A reply of those shapes in which every value is withheld."""
     return resting_on(0, **{name: np.zeros(shape) for name, shape in shapes.items()})

@@ -17,10 +17,12 @@ SEPARATOR = "\x1f"
 
 @dataclass(frozen=True)
 class PartyRows(Rows):
-    """
-    keys: [row] the identifier, and any visit, as they are compared with the other party's.
-    identifiers: [row] as written. images: [row, channel, height, width], if the party has scans.
-    scanned: [row] false where the scan's cell is empty.
+    """A party's rows, with what matches them to the other party's, and any scans.
+
+    keys: [row], the identifier and any visit, as they are compared with the other party's.
+    identifiers: [row], as written.
+    images: [row, channel, height, width], if the party has scans.
+    scanned: [row], false where the scan's cell is empty.
     """
 
     keys: list[str] = field(default_factory=list)
@@ -37,7 +39,11 @@ class PartyRows(Rows):
 
 @dataclass(frozen=True)
 class Party:
-    """name: as the study spells it. memory: outlives a crash, until the run ends."""
+    """One of the two parties of a vertical study, with its rows and its secret.
+
+    name: as the study spells it.
+    memory: outlives a crash, until the run ends.
+    """
 
     study: VerticalStudy
     name: str
@@ -48,5 +54,5 @@ class Party:
 
     @cached_property
     def terms(self) -> Array:
-        """[row, term] of its table features; NaN is missing."""
+        """The terms of its table features, as [row, term]. NaN is missing."""
         return self.study.table_of(self.name).encoding.encode(self.rows.values, np.empty(0))

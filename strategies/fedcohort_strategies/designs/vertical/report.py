@@ -57,17 +57,19 @@ class VerticalReport(StudyReport):
             f"On {count(self.results.common_patients)} patients common to both parties, the model "
             f'"{name}"'
         )
-        first = f"{opening} has too few test patients for a result to be shown."
-        if area := model.metrics["federated"].all["auroc"]:
+        performance = f"{opening} has too few test patients for a result to be shown."
+        if auroc := model.metrics["federated"].all["auroc"]:
             outcome = names.outcome(self.study)
-            first = f'{opening} predicts "{outcome}" with an AUROC of {readings.auroc(area)}.'
-        second = "This run cannot say whether joining helped."
+            performance = (
+                f'{opening} predicts "{outcome}" with an AUROC of {readings.auroc(auroc)}.'
+            )
+        joining = "This run cannot say whether joining helped."
         if model.gain and (gain := model.gain.all["auroc"]):
-            second = (
+            joining = (
                 f"Joining {readings.verdict(gain)}: against {self.study.holder} alone the AUROC "
                 f"changed by {estimate(gain, '+')}."
             )
-        return [first, second, _learnt(self.study)]
+        return [performance, joining, _learnt(self.study)]
 
     def concerns(self) -> list[str]:
         concerns = [
@@ -176,11 +178,11 @@ class VerticalReport(StudyReport):
 
 def _learnt(study: VerticalStudy) -> str:
     """What each party learnt of the other."""
-    seen = "nothing that depends on an outcome"
+    received = "nothing that depends on an outcome"
     if study.trains_encoder:
-        seen = f"gradients that reveal the {'randomised ' if study.privacy else ''}outcomes"
+        received = f"gradients that reveal the {'randomised ' if study.privacy else ''}outcomes"
     return (
-        f"The party {study.partner} received {seen}, and {study.holder} learnt the principal "
+        f"The party {study.partner} received {received}, and {study.holder} learnt the principal "
         f"components of {study.partner}'s data up to a linear map."
     )
 
@@ -188,22 +190,25 @@ def _learnt(study: VerticalStudy) -> str:
 def _statements(study: VerticalStudy, performance: OutcomeReport) -> dict[str, str]:
     """The sentences of the methods section, by their TRIPOD+AI item."""
     results = performance.results
-    rules = study.validation
-    how = "simulated " if results.simulated else ""
-    split = (
-        f"{study.holder} marked the test patients beforehand, {reporting.split_column(study)}"
-        if rules.split
-        else f"We held out {rules.test_fraction:.0%} of the patients, without stratifying, in "
-        + plural(rules.repeats, "random split")
-    )
+    validation = study.validation
+    simulated = "simulated " if results.simulated else ""
+    if validation.split:
+        column = reporting.split_column(study)
+        split = f"{study.holder} marked the test patients beforehand, {column}"
+    else:
+        split = (
+            f"We held out {validation.test_fraction:.0%} of the patients, without stratifying, in "
+            f"{plural(validation.repeats, 'random split')}"
+        )
     scans = (
-        f" Three axial slices of each scan, at {listed(f'{s:.0%}' for s in scan.slices)} of its "
-        "height, were the channels of a ResNet-18."
+        " Three axial slices of each scan, at "
+        f"{listed(f'{height:.0%}' for height in scan.slices)} of its height, were the channels of "
+        "a ResNet-18."
         for scan in study.scans.values()
     )
     return {
         "6a": (
-            f"By {how}vertical federated learning with fedcohort {results.version}, "
+            f"By {simulated}vertical federated learning with fedcohort {results.version}, "
             f"{study.holder} and {study.partner} found their {count(results.common_patients)} "
             "common patients by private set intersection, and trained across a layer encrypted "
             "with CKKS."
@@ -221,6 +226,7 @@ def _statements(study: VerticalStudy, performance: OutcomeReport) -> dict[str, s
 
 
 def _randomising(study: VerticalStudy) -> str:
+    """The sentences on randomised response, if the study has [privacy]."""
     if not study.privacy:
         return ""
     return (
@@ -231,7 +237,9 @@ def _randomising(study: VerticalStudy) -> str:
 
 
 def _model(study: VerticalStudy, name: str) -> str:
-    model, encoder = study.models[name], ""
+    """The methods section's sentences on one model."""
+    model = study.models[name]
+    encoder = ""
     if study.scans:
         start = "untrained" if model.encoder == "untrained" else "pretrained on ImageNet"
         encoder = (

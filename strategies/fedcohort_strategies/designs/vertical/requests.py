@@ -12,9 +12,11 @@ from fedcohort_strategies.outcomes.classes.requests import CURVE_CELLS
 
 
 class Turn(Request):
-    """letter: the other party's last, sealed. Round 0 has none, and starts a conversation.
+    """Hands a party the other's letter, and asks for its next.
 
     The reply holds the party's own "letter", whether it is "done", and the "model" it is on.
+
+    letter: the other party's last, sealed. Round 0 has none, and starts a conversation.
     """
 
     release = "relay"
@@ -28,7 +30,11 @@ class Turn(Request):
 
 
 class Overlap(Request):
-    """offered: the party's own patients. trained: [saved model or a split, class]."""
+    """Asks a party how many patients it has, and how many both have.
+
+    In the reply, "offered" is the party's own patients, and "trained" is the training patients, as
+    [saved model or a split, class].
+    """
 
     release = "each"
     sends = "counts of the party's patients, of those in common, and of their classes"
@@ -45,9 +51,10 @@ class Overlap(Request):
 
 
 class JointResults(Request):
-    """The holder's; the partner withholds every value. Arms are federated and local.
+    """Asks the holder for a model's results. The partner withholds every value.
 
-    loss: [training or validation, epoch]. alone: [feature] its highest AUROC for a class.
+    The reply's arms are federated and local. Its "loss" is [training or validation, epoch], and its
+    "alone" is each feature's highest AUROC for a class.
     """
 
     release = "each"

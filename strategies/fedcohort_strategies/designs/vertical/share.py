@@ -14,7 +14,11 @@ CARD = "share.json"
 
 @dataclass(frozen=True)
 class Share:
-    """tensors: "weights.*" of one replicate; any "encoder.*", and "pair", alike in both shares."""
+    """The part of a joint model that one party keeps.
+
+    name: the model's.
+    tensors: "weights.*" of one replicate; any "encoder.*"; and "pair", alike in both shares.
+    """
 
     study: VerticalStudy
     name: str
@@ -22,6 +26,7 @@ class Share:
     tensors: Arrays
 
     def save(self, folder: Path) -> None:
+        """Write the share to the party's models/NAME folder."""
         card = folder / CARD
         cards.write(card, self.study, self.tensors, private=True, name=self.name, party=self.party)
 

@@ -18,7 +18,11 @@ from fedcohort_strategies.designs.vertical import weights
 from fedcohort_strategies.outcomes.classes.outcome import Classes
 
 # Two members for each replicate, times the widest layer, must fit the slots of a ciphertext.
-MAX_REPEATS, MAX_WIDTH, MOST_USUAL_EPOCHS = 100, 20, 40
+MAX_REPEATS = 100
+MAX_WIDTH = 20
+
+# The most epochs of a model that doesn't set `epochs`.
+MOST_USUAL_EPOCHS = 40
 # Beyond it, randomised response changes hardly any outcome.
 MAX_LABEL_EPSILON = 10
 _EXTRA = "nibabel", "rbcl", "tenseal", "timm"
@@ -95,10 +99,14 @@ class VerticalStudy(Study):
 
     @cached_property
     def holder(self) -> str:
-        return next(name for name, own in self.parties.items() if self.outcome.column in own)
+        """The name of the party that holds the outcome."""
+        return next(
+            name for name, columns in self.parties.items() if self.outcome.column in columns
+        )
 
     @cached_property
     def partner(self) -> str:
+        """The name of the party that does not hold the outcome."""
         return next(name for name in self.parties if name != self.holder)
 
     @property
@@ -125,13 +133,14 @@ class VerticalStudy(Study):
 
     @property
     def trains_encoder(self) -> bool:
+        """Whether some model trains its scans' encoder end to end."""
         return any(model.train_encoder for model in self.models.values())
 
     @property
     def shows_labels(self) -> bool:
         """Whether the partner could work out the labels."""
-        hidden = self.privacy and self.privacy.epsilon <= MAX_LABEL_EPSILON
-        return self.trains_encoder and not hidden and not self.predicts
+        are_randomised = self.privacy and self.privacy.epsilon <= MAX_LABEL_EPSILON
+        return self.trains_encoder and not are_randomised and not self.predicts
 
     def disclosures(self, party: str) -> Iterator[str]:
         """What the other party learns of the patients that both have, in a steward's words."""
@@ -147,51 +156,65 @@ class VerticalStudy(Study):
 
     def party(self, name: str) -> str:
         """The party of that name, as the study spells it."""
-        for own in self.parties:
-            if own.casefold() == name.casefold():
-                return own
+        for spelling in self.parties:
+            if spelling.casefold() == name.casefold():
+                return spelling
         raise InputError(
             f"{name} is not a party of the study: they are {' and '.join(self.parties)}."
         )
 
     def table_of(self, party: str) -> Study:
         """The study with only the table features that the party holds."""
-        features = {n: f for n, f in self.features.items() if n in self.parties[party]}
-        shared: dict[str, Any] = {key: getattr(self, key) for key in Study.model_fields}
-        shared |= {"features": features, "privacy": None}
-        return HorizontalDesign.model_construct(**shared)
+        features = {
+            name: feature for name, feature in self.features.items() if name in self.parties[party]
+        }
+        fields: dict[str, Any] = {key: getattr(self, key) for key in Study.model_fields}
+        fields |= {"features": features, "privacy": None}
+        return HorizontalDesign.model_construct(**fields)
 
     def predicting(self, model: str) -> Self:
+        """The same study, set to apply the saved model of that name."""
         return self.from_table(self.model_dump(exclude_unset=True) | {"predicts": model}, self.name)
 
     @model_validator(mode="before")
     @classmethod
     def _scans_apart(cls, table: Any) -> Any:
+        """Move the features of type "scan" to a table of their own."""
         if not (isinstance(table, Mapping) and isinstance(table.get("features"), Mapping)):
             return table
         features = table["features"]
         scans = {
-            n: f for n, f in features.items() if isinstance(f, dict) and f.get("type") == "scan"
+            name: feature
+            for name, feature in features.items()
+            if isinstance(feature, dict) and feature.get("type") == "scan"
         }
-        rest = {name: feature for name, feature in features.items() if name not in scans}
-        return {"scans": scans, **table, "features": rest}
+        table_features = {name: feature for name, feature in features.items() if name not in scans}
+        return {"scans": scans, **table, "features": table_features}
 
     def objections(self) -> Iterator[str]:
         yield from super().objections()
-        split, validation = self.validation.split, self.validation
-        both = {self.id, self.visit, split and split.column}
-        held = Counter(name for own in self.parties.values() for name in own if name not in both)
-        wanted = [self.outcome.column, *self.features, *self.scans]
-        yield from (
-            f'parties lists "{n}", which is not a feature.' for n in held if n not in wanted
+        validation = self.validation
+        split = validation.split
+        at_both_parties = {self.id, self.visit, split and split.column}
+        holders = Counter(
+            column
+            for columns in self.parties.values()
+            for column in columns
+            if column not in at_both_parties
         )
-        yield from (f'exactly one party must hold "{n}".' for n in wanted if held[n] != 1)
+        needed = [self.outcome.column, *self.features, *self.scans]
+        for column in holders:
+            if column not in needed:
+                yield f'parties lists "{column}", which is not a feature.'
+        for column in needed:
+            if holders[column] != 1:
+                yield f'exactly one party must hold "{column}".'
         if self.holder.casefold() == self.partner.casefold() or not all(
             name.replace(" ", "").replace("-", "").replace("_", "").isalnum()
             for name in self.parties
         ):
             yield "each party needs a name of its own, of letters, digits, spaces, _ and -."
-        if not held.keys() & self.parties[self.partner]:
+        if not holders.keys() & self.parties[self.partner]:
             yield f"{self.partner} holds no feature."
         if self.scans.keys() & self.parties[self.holder]:
             yield "the scans must be held by the party without the outcome."
@@ -213,4 +236,6 @@ class VerticalStudy(Study):
             "[cohort]": self.cohort,
             "shared noise": self.privacy and self.privacy.noise == "shared",
         }
-        yield from (f"a vertical study cannot have {what}." for what, has in refused.items() if has)
+        for setting, is_used in refused.items():
+            if is_used:
+                yield f"a vertical study cannot have {setting}."
