@@ -31,7 +31,7 @@ def to_units(study: Study, scaling: Scaling) -> Array:
     one_class[-1, :-1] = -scaling.mean[0] * factor
     one_class = to_harrells_basis(study.encoding, scaling.quantiles[0]) @ one_class
     if outputs == 1:
-        return one_class
+        return np.asarray(one_class)
     against_first_class: Array = np.eye(outputs) - np.eye(outputs)[0]
     return np.kron(against_first_class, one_class)
 
