@@ -134,7 +134,8 @@ class CountRule(Settings):
 class Endpoint(Settings):
     """The outcome: one of these events from the index on. Days are counted `since`.
 
-    competing: events that exclude a patient before the index, and a non-case at any time.
+    competing: events that exclude a patient before the index, and a non-case up to
+        `horizon_days`, or at any time if there is no horizon.
     follow_up_days: a non-case needs a contact as late as this, or one of `settled_by` after entry.
     """
 
