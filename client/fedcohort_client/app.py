@@ -27,7 +27,10 @@ from fedcohort_strategies.prepare.requests.description import Compare
 
 
 def build(hospital_of: Callable[[Context], Hospital], *, tell: bool) -> tuple[ClientApp, ExitGate]:
-    """tell: log refusals, where no runtime of ours reads them from the gate."""
+    """Build the ClientApp, and the exit gate that its replies leave through.
+
+    tell: whether to log refusals, for a runtime that doesn't read them from the gate.
+    """
     gate = ExitGate(hospital_of)
 
     def tell_steward(message: Message, context: Context, handler: Handler) -> Message:
@@ -40,12 +43,13 @@ def build(hospital_of: Callable[[Context], Hospital], *, tell: bool) -> tuple[Cl
 
     @app.query()
     def answer(message: Message, context: Context) -> Message:
-        hospital, asked = hospital_of(context), Envelope.read(message)
+        hospital = hospital_of(context)
+        asked = Envelope.read(message)
         release = hospital.plan[asked.stage, asked.kind]
         respond = _as_party if isinstance(hospital.study, VerticalStudy) else _as_site
         with np.errstate(over="ignore", invalid="ignore"):
-            found = respond(hospital, release.method, asked.open(release.request))
-        return envelope.reply(message, arrays.to_bytes(found))
+            site_answer = respond(hospital, release.method, asked.open(release.request))
+        return envelope.reply(message, arrays.to_bytes(site_answer))
 
     return app, gate
 
@@ -53,10 +57,10 @@ def build(hospital_of: Callable[[Context], Hospital], *, tell: bool) -> tuple[Cl
 def _as_site(hospital: Hospital, method: Method[Any], request: Request) -> Arrays:
     site = hospital.site
     site.shared_key = bytes.fromhex(Membership(hospital).engagement.shared_key)
-    found = method.answer(request, site)
-    if isinstance(request, Compare) and (odd := oddities.at_this_site(site)):
-        log.warning("%s", "\n".join(f"{hospital.kit.name}: {sentence}" for sentence in odd))
-    return found
+    answer = method.answer(request, site)
+    if isinstance(request, Compare) and (sentences := oddities.at_this_site(site)):
+        log.warning("%s", "\n".join(f"{hospital.kit.name}: {sentence}" for sentence in sentences))
+    return answer
 
 
 def _as_party(hospital: Hospital, method: Method[Any], request: Request) -> Arrays:
@@ -67,13 +71,14 @@ def _as_party(hospital: Hospital, method: Method[Any], request: Request) -> Arra
 
     if not isinstance(request, Turn):
         return assessment.answer(request, method.stage, hospital.party)
-    membership, own = Membership(hospital), hospital.correspondence
+    membership = Membership(hospital)
     keying = membership.engagement.keying
-    if own is None or own.keying != keying:
-        own = Correspondence.begin(hospital.party, hospital.share, keying, membership.seal())
-        hospital.correspondence = own
+    if hospital.correspondence is None or hospital.correspondence.keying != keying:
+        hospital.correspondence = Correspondence.begin(
+            hospital.party, hospital.share, keying, membership.seal()
+        )
     with one_thread():
-        return own.answer(request)
+        return hospital.correspondence.answer(request)
 
 
 class Responder:
@@ -92,6 +97,7 @@ class Responder:
 
 
 def _from_node_config(context: Context) -> Hospital:
+    """Open the hospital that a Flower SuperNode's --node-config describes."""
     config = context.node_config
     if absent := [key for key in ("kit", "study", "data") if key not in config]:
         raise InputError(f"The SuperNode's --node-config lacks {' and '.join(absent)}.")

@@ -22,12 +22,13 @@ from fedcohort_core.protocol.kit import Address
 from fedcohort_core.protocol.refusals import Refusal
 from fedcohort_core.protocol.secure_sum import MAX_SITES
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 3.0
+_FIRST_PAUSE = 0.05
+_LONGEST_PAUSE = 3.0
 _TURNED_AWAY = grpc.StatusCode.PERMISSION_DENIED, grpc.StatusCode.ALREADY_EXISTS
 
 
 def attend(hospital: Hospital, data: Path, *, once: bool) -> None:
-    """A deployed client. Its kit, study and data are all checked before it dials."""
+    """Run a deployed client. Its kit, study and data are all checked before it dials."""
     folder = hospital.folder
     assert folder
     try:
@@ -43,28 +44,31 @@ def attend(hospital: Hospital, data: Path, *, once: bool) -> None:
 
 
 class Connection:
-    """through_proxy: honour the `https_proxy` variable."""
+    """A hospital's stream to the coordinator, which is dialled again whenever it drops.
+
+    through_proxy: whether to honour the `https_proxy` variable.
+    """
 
     def __init__(self, hospital: Hospital, *, through_proxy: bool = True) -> None:
-        self._hospital, self._respond = hospital, Responder(hospital)
+        self._hospital = hospital
+        self._respond = Responder(hospital)
+        message_limit = wire.message_limit(hospital.study.with_site_count(MAX_SITES))
         self._options = [
             *wire.KEEPALIVE,
-            (
-                "grpc.max_receive_message_length",
-                wire.message_limit(hospital.study.with_site_count(MAX_SITES)),
-            ),
+            ("grpc.max_receive_message_length", message_limit),
             ("grpc.enable_http_proxy", int(through_proxy)),
             ("grpc.enable_retries", 0),
             ("grpc.service_config_disable_resolution", 1),
             # Otherwise a new channel inherits the last one's back-off.
             ("grpc.use_local_subchannel_pool", 1),
         ]
-        self._said = ""
+        self._last_news = ""
         self._finished = False
 
     def serve(self, *, once: bool) -> None:
         """Answer the coordinator until a run ends if `once`, and otherwise for ever."""
-        store, membership = self._hospital.store, Membership(self._hospital)
+        store = self._hospital.store
+        membership = Membership(self._hospital)
         # A client killed between the end of a run and its own exit has nothing left to wait for.
         self._finished = membership.engagement.phase == "finished"
         while True:
@@ -90,7 +94,7 @@ class Connection:
                 pause = min(pause * 1.5, _LONGEST_PAUSE)
 
     def _stream(self) -> Iterator[None]:
-        """Yields after each message answered."""
+        """Dial, and answer messages until the stream ends. It yields after each answer."""
         kit = self._hospital.kit
         credentials = grpc.ssl_channel_credentials(kit.authority, kit.key, kit.certificate)
         replies: SimpleQueue[bytes | None] = SimpleQueue()
@@ -99,9 +103,9 @@ class Connection:
             connect = channel.stream_stream(f"/{wire.SERVICE}/{wire.METHOD}")
             call = connect(iter(replies.get, None), metadata=((wire.CLIENT_KEY, self._identity),))
             try:
-                for data in call:
+                for serialised in call:
                     self._say(f"Connected to the coordinator at {kit.address} as {kit.name}.")
-                    message = flower_internals.deserialise(data)
+                    message = flower_internals.deserialise(serialised)
                     reply = self._respond(message)
                     replies.put(flower_internals.serialise(reply))
                     refused = self._respond.gate.refused
@@ -123,13 +127,15 @@ class Connection:
 
     @property
     def _identity(self) -> str:
-        """The same after a restart, so that the coordinator can tell that from a second client."""
+        """A name that survives a restart, so the coordinator can tell one from a second client."""
         folder = self._hospital.folder
         place = repr((socket.gethostname(), folder and folder.resolve())).encode()
         return hashlib.blake2b(place, key=self._hospital.store.secret, digest_size=16).hexdigest()
 
     def _explain(self, error: grpc.RpcError) -> None:
-        address, details = self._hospital.kit.address, error.details() or ""
+        """Raise if dialling again would not help, and otherwise say that there is no connection."""
+        address = self._hospital.kit.address
+        details = error.details() or ""
         if error.code() in _TURNED_AWAY:
             raise InputError(f"The coordinator refused this client: {details}")
         if error.code() is grpc.StatusCode.RESOURCE_EXHAUSTED:
@@ -140,12 +146,13 @@ class Connection:
         self._say(f"No connection to the coordinator at {address}. Trying until it answers.")
 
     def _say(self, news: str) -> None:
-        if news != self._said:
-            self._said = news
+        if news != self._last_news:
+            self._last_news = news
             log.info("%s", news)
 
 
 def _tls_problem(details: str, address: Address) -> str | None:
+    """Say in plain words what is wrong with the coordinator's certificate, if anything is."""
     if "Hostname Verification" in details or "is not in peer certificate" in details:
         return (
             f'The certificate of the coordinator at {address} does not cover the host name "'

@@ -30,7 +30,8 @@ log = logging.getLogger("fedcohort.client")
 
 @dataclass
 class Hospital:
-    """
+    """A hospital's kit, study, policy, store and rows.
+
     rows: returns the rows as they are now, so that a changed file is noticed.
     folder: where the site's own results go; None in simulation.
     new_run: the steward agrees to one run that need not repeat an earlier one of this study, and
@@ -63,16 +64,22 @@ class Hospital:
         mapping: Path | None = None,
         predict: Path | None = None,
     ) -> Self:
-        own_kit, own_study, rules = Kit.read(kit, "site"), read_study(study), read_policy(kit)
-        if share := load_share(predict) if predict else None:
-            if (share.study.digest, share.party) != (
-                own_study.digest,
-                share.study.party(own_kit.name),
-            ):
-                raise InputError(f"{predict} is not {own_kit.name}'s share of a model of {study}.")
-            own_study, new_run = share.study.predicting(share.name), True
-        own_study.require_site(own_kit.name)
-        rows = _watched(own_study, data, own_kit.name, kit, mapping)
+        """Read a deployed hospital's files, and open its store.
+
+        state: the store's folder, if not the kit. predict: a share of a vertical model to apply.
+        """
+        site_kit = Kit.read(kit, "site")
+        site_study = read_study(study)
+        policy = read_policy(kit)
+        share = load_share(predict) if predict else None
+        if share:
+            party = share.study.party(site_kit.name)
+            if share.study.digest != site_study.digest or share.party != party:
+                raise InputError(f"{predict} is not {site_kit.name}'s share of a model of {study}.")
+            site_study = share.study.predicting(share.name)
+            new_run = True
+        site_study.require_site(site_kit.name)
+        rows = _watched(site_study, data, site_kit.name, kit, mapping)
         folder = state or kit
         try:
             store = Store.open(folder)
@@ -81,25 +88,25 @@ class Hospital:
                 f"Cannot keep this site's state in {folder}: {error}. "
                 "Make room there, or give a folder that can be written with --state."
             ) from None
-        return cls(own_kit, own_study, rules, store, rows, folder, new_run, share)
+        return cls(site_kit, site_study, policy, store, rows, folder, new_run, share)
 
     def join(self, sites: list[str]) -> None:
         """Take the run's sites, on which the study's replicates and so its plan depend."""
         if sites != self._sites:
-            self._sites, self._site, self.study = (
-                sites,
-                None,
-                self.study.with_site_count(len(sites)),
-            )
+            self.study = self.study.with_site_count(len(sites))
+            self._sites = sites
+            self._site = None
             self._plan = None
 
     @property
     def plan(self) -> Plan:
+        """All that the study allows this site to release."""
         self._plan = self._plan or plan(self.study)
         return self._plan
 
     @property
     def site(self) -> Site:
+        """The site that methods work on, which is built afresh if the rows have changed."""
         rows = self.rows()
         if self._site is None or self._site.rows is not rows:
             self._site = Site(
@@ -114,34 +121,38 @@ class Hospital:
 
     @property
     def party(self) -> Party:
-        study, rows = self.study, self.rows()
+        """The party that this hospital is in a vertical study."""
+        study = self.study
+        rows = self.rows()
         assert isinstance(study, VerticalStudy)
         assert isinstance(rows, PartyRows)
-        memory, name = StoredMemory(self.store, study.digest), study.party(self.kit.name)
+        memory = StoredMemory(self.store, study.digest)
+        name = study.party(self.kit.name)
         return Party(study, name, rows, self.store.secret, memory, self.policy.min_cell)
 
     def forget(self) -> None:
         """Drop what earlier exchanges told this site, and its patients' scores."""
         self.store.forget_memory(self.study.digest)
-        self._site = self.correspondence = None
+        self._site = None
+        self.correspondence = None
 
 
 def _watched(
-    study: Study, data: Path, site: str, kit: Path, file: Path | None
+    study: Study, data: Path, site: str, kit: Path, mapping_file: Path | None
 ) -> Callable[[], Rows]:
-    """Reads the data again only when it has changed."""
+    """Make a function that gives the site's rows, and reads them again only after a change."""
     # Imported here so that a simulated site, which is handed its rows, needs no Arrow.
     from fedcohort_client.briefing import describe_counts
     from fedcohort_client.sources import read_rows, version
     from fedcohort_client.tables.mapping import read_mapping
 
-    mapping = read_mapping(file, kit)
+    mapping = read_mapping(mapping_file, kit)
 
     @lru_cache(maxsize=1)
     def read(_version: object) -> Rows:
         rows = read_rows(study, data, site=site, mapping=mapping)
         for line in describe_counts(rows.counts):
-            logging.getLogger("fedcohort.client").info(line)
+            log.info(line)
         return rows
 
     def rows() -> Rows:

@@ -62,9 +62,8 @@ def _workbook(table: Any) -> bytes:
         sheet = book.add_worksheet()
         sheet.freeze_panes(1, 0)
         sheet.set_column(0, table.num_columns - 1, _COLUMN_WIDTH)
-        for position, (name, column) in enumerate(
-            zip(table.column_names, table.columns, strict=True)
-        ):
+        named_columns = zip(table.column_names, table.columns, strict=True)
+        for position, (name, column) in enumerate(named_columns):
             cells = column.cast(pa.string()) if _has_long_integers(column) else column
             for row, cell in enumerate([name, *cells.to_pylist()]):
                 if not isinstance(cell, str):
@@ -95,7 +94,8 @@ def _is_text(column: Any) -> bool:
 def _has_long_integers(column: Any) -> bool:
     if not pa.types.is_integer(column.type):
         return False
-    return any(abs(end or 0) >= _LONG_NUMBER for end in pc.min_max(column).as_py().values())
+    extremes = pc.min_max(column).as_py().values()
+    return any(abs(extreme or 0) >= _LONG_NUMBER for extreme in extremes)
 
 
 def _inert(cells: Any) -> Any:

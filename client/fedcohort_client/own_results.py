@@ -9,6 +9,7 @@ FORMAT = 1
 
 
 def write(hospital: Hospital, run: str) -> None:
+    """Write the site's results and models to results/RUN, if the hospital has a folder."""
     if hospital.folder is None:
         return
     folder = hospital.folder / "results" / run
@@ -20,14 +21,18 @@ def write(hospital: Hospital, run: str) -> None:
         party_results.write(hospital.party, folder)
         return
     site = hospital.site
-    kept = StewardResults()
+    steward_results = StewardResults()
     for method in hospital.study.methods():
-        method.keep_at_site(site, kept)
-    for message in kept.messages:
+        method.keep_at_site(site, steward_results)
+    for message in steward_results.messages:
         log.info("%s", message)
-    for name, model in kept.saved.items():
+    for name, model in steward_results.saved.items():
         model.save(folder / "models" / name)
     heading = {"format": FORMAT, "study": hospital.study.name, "site": hospital.kit.name}
-    results = {"models": kept.models, "rows": len(site.rows), "oddities": kept.oddities}
+    results = {
+        "models": steward_results.models,
+        "rows": len(site.rows),
+        "oddities": steward_results.oddities,
+    }
     files.write_json(folder / "results.json", heading | results)
     log.info("The study has ended. This site's results and the models are in %s.", folder)

@@ -43,6 +43,8 @@ allow_label_gradients = false
 
 
 class Policy(Settings):
+    """The rules in a site's policy.toml."""
+
     min_cell: int = Field(
         MIN_CELL,
         ge=MIN_CELL,
@@ -72,40 +74,46 @@ class Policy(Settings):
     )
 
     def require(self, study: Study, site: str, spent: tuple[float, float] | None = None) -> None:
-        """Raises RefusedError if the study breaks a rule. spent: (epsilon, delta) before it."""
+        """Raise RefusedError if the study breaks a rule.
+
+        spent: the epsilon and delta that the site has spent before it.
+        """
         if objection := self._objection(study, site, spent or (0, 0)):
             raise RefusedError(Refusal.POLICY, f"This site's {FILE} refuses the study: {objection}")
 
     def _objection(self, study: Study, site: str, spent: tuple[float, float]) -> str | None:
+        """Say which rule the study breaks first, if it breaks any."""
         caps = self.lifetime_epsilon, self.lifetime_delta
         if study.exposures and not self.allow_own_model:
             return (
                 f"it shows the coordinator this site's own model or sums, by {study.exposures[0]}. "
                 "To allow that, set allow_own_model = true."
             )
-        required = self.require_privacy or caps != (None, None)
+        needs_privacy = self.require_privacy or caps != (None, None)
         if isinstance(study, VerticalStudy):
-            if (
-                study.shows_labels
-                and study.party(site) == study.holder
-                and not self.allow_label_gradients
-            ):
+            gives_outcomes_away = study.shows_labels and study.party(site) == study.holder
+            if gives_outcomes_away and not self.allow_label_gradients:
                 return (
                     f"train_encoder would let {study.partner} work out the outcomes. Give the "
                     f"study an epsilon of at most {MAX_LABEL_EPSILON}, or set "
                     "allow_label_gradients = true."
                 )
-            return "it is vertical, so no privacy covers its features." if required else None
+            return "it is vertical, so no privacy covers its features." if needs_privacy else None
         if not study.privacy:
-            return "it has no [privacy] table, which this site demands." if required else None
+            return "it has no [privacy] table, which this site demands." if needs_privacy else None
         if study.shares_noise and not self.allow_shared_noise:
             return "its noise is shared with other sites, and allow_shared_noise is false."
         costs = study.privacy.epsilon, study.privacy.delta
-        for name, cap, before, cost in zip(("epsilon", "delta"), caps, spent, costs, strict=True):
-            if cap is not None and before + cost > cap * (1 + 1e-12):
-                return f"{cost:g} on top of {before:g} spent passes lifetime_{name} = {cap:g}."
+        for name, cap, already_spent, cost in zip(
+            ("epsilon", "delta"), caps, spent, costs, strict=True
+        ):
+            if cap is not None and already_spent + cost > cap * (1 + 1e-12):
+                return (
+                    f"{cost:g} on top of {already_spent:g} spent passes lifetime_{name} = {cap:g}."
+                )
         return None
 
 
 def read_policy(kit: Path) -> Policy:
+    """Read a kit's policy, which is the default one if the kit has no such file."""
     return Policy.read(kit / FILE) if (kit / FILE).exists() else Policy()

@@ -17,23 +17,24 @@ def require_writable(out: Path, source: Path | str) -> None:
     if out.is_dir():
         raise InputError(f"{out} is a folder. Give a file's name, such as {out / 'table.csv'}.")
     _ending(out)
-    if out.exists() and isinstance(source, Path) and source.is_file() and out.samefile(source):
+    if not (out.exists() and isinstance(source, Path)):
+        return
+    if source.is_file() and out.samefile(source):
         raise InputError(f"{out} is the data file. Choose another.")
-    if (
-        out.exists()
-        and isinstance(source, Path)
-        and out.resolve().parent in (source.resolve(), source.resolve() / "hosp")
-    ):
+    if out.resolve().parent in (source.resolve(), source.resolve() / "hosp"):
         raise InputError(f"{out} exists among the records, and may be one of them. Choose another.")
 
 
 def risk_table(study: Study, identifiers: Any, risks: Array) -> Any:
-    """identifiers: Arrow, or None. risks: [row, output], where NaN becomes an empty cell."""
+    """Make an Arrow table of the risks, after the patients' identifiers if there are any.
+
+    identifiers: an Arrow array, or None. risks: [row, output], where NaN becomes an empty cell.
+    """
     names = study.outcome.prediction_names
-    cells = [pa.array(line, from_pandas=True) for line in risks.T]
+    columns = [pa.array(output_risks, from_pandas=True) for output_risks in risks.T]
     if identifiers is None:
-        return pa.table(cells, names)
-    return pa.table([identifiers, *cells], [study.id, *names])
+        return pa.table(columns, names)
+    return pa.table([identifiers, *columns], [study.id, *names])
 
 
 def write_table(out: Path, table: Any) -> None:
@@ -47,6 +48,7 @@ def write_table(out: Path, table: Any) -> None:
 
 
 def _ending(out: Path) -> str:
+    """Find the key of FORMATS that a file's name ends with, or raise InputError."""
     if not out.suffix:
         return ".csv"
     for ending in FORMATS:

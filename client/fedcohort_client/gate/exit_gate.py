@@ -30,7 +30,10 @@ _ABOUT_THE_DATA = Refusal.DATA, Refusal.DATA_CHANGED, Refusal.FAILED
 
 
 class ExitGate:
-    """refused: why the last message got no answer, for the steward."""
+    """The Flower mod that checks each request, and protects and logs each reply.
+
+    refused: why the last message got no answer, for the steward.
+    """
 
     def __init__(self, hospital: Callable[[Context], Hospital]) -> None:
         self._hospital = hospital
@@ -38,7 +41,8 @@ class ExitGate:
         self.refused: RefusedError | None = None
 
     def __call__(self, message: Message, context: Context, handler: Handler) -> Message:
-        self.refused, hospital = None, None
+        self.refused = None
+        hospital = None
         try:
             hospital = self._hospital(context)
             with hospital.store.transaction():
@@ -56,6 +60,7 @@ class ExitGate:
         return Message(Error(refusal.value, name), reply_to=message)
 
     def _answer(self, hospital: Hospital, message: Message, work: Callable[[], Message]) -> bytes:
+        """Make the body of the reply, or raise. work: calls the handler behind the gate."""
         asked = Envelope.read(message)
         if asked.protocol != PROTOCOL:
             raise RefusedError(
@@ -66,7 +71,9 @@ class ExitGate:
         hospital.join(Membership(hospital).engagement.sites)
         if asked.kind in ("Hello", "Roster", "SharedKey", "Finish"):
             return self._control(hospital, asked)
-        membership, store, study = Membership(hospital), hospital.store, hospital.study.digest
+        membership = Membership(hospital)
+        store = hospital.store
+        study_digest = hospital.study.digest
         release, round = _planned(hospital, asked)
         # A letter is sealed afresh each time, and its turn is checked against the conversation.
         relayed = release.request.release == "relay"
@@ -74,8 +81,9 @@ class ExitGate:
         # Another version of the protocol asks other questions under the same names.
         key = f"{PROTOCOL} {exchange}"
         digest = b"" if relayed else asked.digest
-        earlier, used = (not relayed and store.answered(study, key)) or (digest, None)
-        if earlier != digest:
+        earlier = None if relayed else store.answered(study_digest, key)
+        earlier_digest, earlier_keying = earlier or (digest, None)
+        if earlier_digest != digest:
             raise RefusedError(
                 Refusal.NEW_INPUTS,
                 f"The coordinator asked for {exchange} again with new inputs, which this site "
@@ -84,7 +92,8 @@ class ExitGate:
             )
         # One keying answers an exchange once, so no mask can ever cover two plaintexts.
         engagement = membership.engagement
-        if not engagement.shared_key or asked.keying != engagement.keying or asked.keying == used:
+        has_current_keys = engagement.shared_key and asked.keying == engagement.keying
+        if not has_current_keys or asked.keying == earlier_keying:
             raise RefusedError(Refusal.STALE_KEYS, "The request needs fresh mask keys.")
         membership.check_data()
         membership.record_patients()
@@ -99,13 +108,18 @@ class ExitGate:
             body = hospital.correspondence.sealed(answer, round)
         else:
             body = protection.protect(hospital, release, request, answer, digest)
-        store.set_answered(study, key, digest, asked.keying)
-        masked = release.request.release == "sum" and len(membership.engagement.sites) > 1
+        store.set_answered(study_digest, key, digest, asked.keying)
+        if relayed:
+            form = "sealed"
+        elif release.request.release == "sum" and len(membership.engagement.sites) > 1:
+            form = "masked"
+        else:
+            form = "clear"
         _log(
             hospital,
             body,
             kind=asked.kind,
-            form="sealed" if relayed else "masked" if masked else "clear",
+            form=form,
             stage=asked.stage,
             round=round,
             shape=release.shapes,
@@ -116,7 +130,10 @@ class ExitGate:
         return body
 
     def _control(self, hospital: Hospital, asked: Envelope) -> bytes:
-        membership, body, detail = Membership(hospital), b"", ""
+        """Answer a message of the handshake, or the end of the run."""
+        membership = Membership(hospital)
+        body = b""
+        detail = ""
         if asked.kind == "Hello":
             body = membership.greet(asked.open(Hello)).model_dump_json().encode()
         elif asked.kind == "Roster":
@@ -138,6 +155,7 @@ class ExitGate:
 
 
 def _planned(hospital: Hospital, asked: Envelope) -> tuple[Release, int]:
+    """Find the plan's release for a request, and its round. Raises RefusedError if unplanned."""
     release = hospital.plan.get((asked.stage, asked.kind))
     with suppress(ValueError):
         if release and (round := asked.round(release.request)) < release.times:
@@ -150,12 +168,15 @@ def _planned(hospital: Hospital, asked: Envelope) -> tuple[Release, int]:
 
 
 def _log(hospital: Hospital, body: bytes, **facts: Any) -> None:
-    run, digest = Membership(hospital).engagement.run, hashlib.sha256(body).hexdigest()
+    """Add to the audit log an entry for what is about to leave."""
+    run = Membership(hospital).engagement.run
+    digest = hashlib.sha256(body).hexdigest()
     entry = Entry(study=hospital.study.name, run=run, size=len(body), digest=digest, **facts)
     hospital.store.log(entry)
 
 
 def _as_refusal(error: Exception) -> RefusedError:
+    """Turn any error into a code for the coordinator and a message for the steward."""
     if isinstance(error, RefusedError):
         return error
     if isinstance(error, secure_sum.OutOfRangeError):

@@ -36,7 +36,8 @@ _NEW_RUN = (
 
 
 class Engagement(BaseModel):
-    """
+    """What a site stores about its latest run of a study.
+
     data: digest of the rows. private_key, public_keys: for masks, in hex. keying: their name.
     phase: "finished" once the coordinator has said so, and "left" once the client has stopped.
     protocol: its version when the site joined the run.
@@ -58,32 +59,38 @@ class Engagement(BaseModel):
 
 
 class Membership:
-    """Its changes must be made within a transaction of the store."""
+    """A hospital's handshake with a run, and the engagement that it stores.
+
+    Its changes must be made within a transaction of the store.
+    """
 
     def __init__(self, hospital: Hospital) -> None:
-        self._hospital, self._study = hospital, hospital.study.digest
+        self._hospital = hospital
+        self._study = hospital.study.digest
 
     @property
     def engagement(self) -> Engagement:
+        """What the store now holds about the site's run of this study."""
         return _parsed(self._hospital.store.fact(f"engagement {self._study}") or "{}")
 
     def update(self, **changes: Any) -> None:
+        """Store new values for these fields of the engagement."""
         changed = self.engagement.model_copy(update=changes)
         self._hospital.store.set_fact(f"engagement {self._study}", changed.model_dump_json())
 
     def greet(self, hello: Hello) -> Greeting:
+        """Join or rejoin a run, if the site's rules allow it, and offer a fresh mask key."""
         hospital = self._hospital
+        store = hospital.store
+        study = hospital.study
         if hashlib.sha256(hello.study.encode()).hexdigest() != self._study:
-            differences = _differences(
-                json.loads(hospital.study.canonical), json.loads(hello.study)
-            )
+            differences = _differences(json.loads(study.canonical), json.loads(hello.study))
             raise RefusedError(
                 Refusal.STUDY,
                 "The coordinator's study file differs from this site's:\n"
                 + "\n".join(f"  {line}" for line in list(differences)[:40])
                 + "\nAgree on one study file, and start the client with it.",
             )
-        store, study = hospital.store, hospital.study
         earlier_release = hello.run == self.engagement.run and self.engagement.protocol != PROTOCOL
         if earlier_release and store.has_answered(self._study):
             raise RefusedError(
@@ -107,30 +114,33 @@ class Membership:
         if hospital.store.has_answered(self._study):
             self.check_data()
         self._compare_patients()
-        private = secure_sum.new_key()
+        private_key = secure_sum.new_key()
         self.update(
             run=hello.run,
             data=hospital.rows().digest,
-            private_key=private.hex(),
+            private_key=private_key.hex(),
             keying="",
             shared_key="",
             phase="running",
             protocol=PROTOCOL,
             patients_recorded=False,
         )
-        public = secure_sum.public_key(private)
-        if not (eligible := study.has_enough_cases(hospital.rows())):
+        public_key = secure_sum.public_key(private_key)
+        eligible = study.has_enough_cases(hospital.rows())
+        if not eligible:
             log.warning("%s has fewer cases than the study's min_cases.", hospital.kit.name)
         patients = self._declared_patients() if eligible else 0
         min_cell = hospital.policy.min_cell
-        return Greeting.sign(hospital.kit, hello, public, min_cell, eligible, patients)
+        return Greeting.sign(hospital.kit, hello, public_key, min_cell, eligible, patients)
 
     def accept(self, roster: Roster) -> None:
-        hospital, engagement = self._hospital, self.engagement
+        """Take the run's sites and their mask keys, if the site's rules allow that roster."""
+        hospital = self._hospital
+        engagement = self.engagement
         if not engagement.private_key or engagement.keying:
             raise RefusedError(Refusal.STALE_KEYS, "A roster came without a hello.")
         keys = self._verified_keys(roster)
-        sites, others = sorted(keys), len(keys) - 1
+        sites = sorted(keys)
         expected = hospital.study.roster(sites) or sites
         if sorted(map(str.casefold, sites)) != sorted(map(str.casefold, expected)):
             raise RefusedError(Refusal.BAD_KEYS, "The roster is not the study's two parties.")
@@ -142,9 +152,13 @@ class Membership:
             )
         if not isinstance(hospital.study, VerticalStudy):
             self._require_other_sites(
-                [own for own in roster.greetings if own.mask_key != keys[hospital.kit.name]]
+                [
+                    greeting
+                    for greeting in roster.greetings
+                    if greeting.mask_key != keys[hospital.kit.name]
+                ]
             )
-        if not others and not hospital.policy.allow_own_model:
+        if len(sites) == 1 and not hospital.policy.allow_own_model:
             raise RefusedError(
                 Refusal.POLICY,
                 "With no other site the coordinator would see this site's own model, and this "
@@ -154,33 +168,35 @@ class Membership:
         log.info("Taking part in a run of %d sites: %s.", len(sites), ", ".join(sites))
 
     def deal_shared_key(self) -> SharedKey:
-        """After the roster: the first site seals the shared key for all, and others seal nothing.
+        """Seal the shared key for every site, if this is the roster's first, and else for none.
 
         The key stays the same for as long as this site holds the study to its earlier answers.
         So a resumed run repeats them exactly, and no blinding ever covers two different answers.
         """
-        hospital, engagement = self._hospital, self.engagement
+        hospital = self._hospital
+        engagement = self.engagement
         if hospital.kit.name != engagement.sites[0]:
             return SharedKey(sealed={})
         label = json.dumps(["shared key", self._study, engagement.sites, engagement.fresh_starts])
         key = hmac.digest(hospital.store.secret, label.encode(), "sha256")
-        private = bytes.fromhex(engagement.private_key)
+        private_key = bytes.fromhex(engagement.private_key)
         return SharedKey(
             sealed={
-                site: secure_sum.seal(key, private, bytes.fromhex(public)).hex()
-                for site, public in engagement.public_keys.items()
+                site: secure_sum.seal(key, private_key, bytes.fromhex(public_key)).hex()
+                for site, public_key in engagement.public_keys.items()
             }
         )
 
     def receive_shared_key(self, shared: SharedKey) -> None:
+        """Unseal and store the key that the roster's first site dealt."""
         engagement = self.engagement
         if not engagement.keying:
             raise RefusedError(Refusal.STALE_KEYS, "The shared key came without a roster.")
-        private = bytes.fromhex(engagement.private_key)
-        dealer = bytes.fromhex(engagement.public_keys[engagement.sites[0]])
+        private_key = bytes.fromhex(engagement.private_key)
+        dealer_key = bytes.fromhex(engagement.public_keys[engagement.sites[0]])
         try:
             sealed = bytes.fromhex(shared.sealed[self._hospital.kit.name])
-            key = secure_sum.unseal(sealed, private, dealer)
+            key = secure_sum.unseal(sealed, private_key, dealer_key)
         except KeyError, ValueError, InvalidTag:
             raise RefusedError(
                 Refusal.BAD_KEYS, "The shared key was not sealed by the roster's first site."
@@ -188,6 +204,7 @@ class Membership:
         self.update(shared_key=key.hex())
 
     def finish(self, finish: Finish) -> None:
+        """End the run: write the steward's results, and forget the run's keys and memory."""
         if finish.run != self.engagement.run:
             raise RefusedError(Refusal.STALE_KEYS, "The coordinator ended a run unknown here.")
         if self.engagement.phase == "running":
@@ -197,6 +214,7 @@ class Membership:
             self.update(phase="finished", private_key="", keying="", shared_key="")
 
     def check_data(self) -> None:
+        """Raise RefusedError if the rows are not those that the site joined the run with."""
         if self._hospital.rows().digest != self.engagement.data:
             raise RefusedError(
                 Refusal.DATA_CHANGED,
@@ -212,18 +230,21 @@ class Membership:
             self.update(patients_recorded=True)
 
     def masks(self) -> Masks:
+        """This site's masks under the current keys."""
         engagement = self.engagement
         keys = tuple(engagement.public_keys.items())
         return _masks(self._hospital.kit.name, engagement.private_key, keys)
 
     def seal(self) -> Seal:
+        """The seal on letters to and from the other party of a vertical study."""
         keys = {name: bytes.fromhex(key) for name, key in self.engagement.public_keys.items()}
-        own = keys.pop(self._hospital.kit.name)
-        return Seal(bytes.fromhex(self.engagement.private_key), own, *keys.values())
+        public_key = keys.pop(self._hospital.kit.name)
+        return Seal(bytes.fromhex(self.engagement.private_key), public_key, *keys.values())
 
     def _declared_patients(self) -> int:
-        """The training patients, rounded down. A private study sends no count without noise."""
-        hospital, rows = self._hospital, self._hospital.rows()
+        """Count the training patients, rounded down. A private study sends no exact count."""
+        hospital = self._hospital
+        rows = hospital.rows()
         if hospital.study.noised or isinstance(hospital.study, VerticalStudy):
             return 0
         # A study of a saved model has no split, so there this counts every patient.
@@ -231,8 +252,12 @@ class Membership:
         return patients - patients % _COUNT_STEP if patients >= hospital.policy.min_cell else 0
 
     def _require_other_sites(self, others: list[Greeting]) -> None:
-        """A site with a handful of patients hides nobody's part of a sum, so it does not count."""
-        policy, noised = self._hospital.policy, self._hospital.study.noised
+        """Refuse a run with too few other sites.
+
+        A site with a handful of patients hides nobody's part of a sum, so it does not count.
+        """
+        policy = self._hospital.policy
+        noised = self._hospital.study.noised
         counted = sum(noised or other.patients >= policy.min_cell for other in others)
         if counted < policy.min_other_sites:
             size = "" if noised else f" with at least {policy.min_cell} training patients"
@@ -245,6 +270,7 @@ class Membership:
             )
 
     def _compare_patients(self) -> EarlierPatients:
+        """Refuse patients who are nearly an earlier run's, unless the steward has agreed."""
         hospital = self._hospital
         earlier = EarlierPatients(
             hospital.store, hospital.study, hospital.rows(), hospital.policy.min_cell
@@ -254,14 +280,19 @@ class Membership:
         return earlier
 
     def _verified_keys(self, roster: Roster) -> dict[str, str]:
-        kit, engagement = self._hospital.kit, self.engagement
+        """Verify the roster's signatures, and return each site's mask key by its name."""
+        kit = self._hospital.kit
+        engagement = self.engagement
         hello = Hello(run=engagement.run, study=self._hospital.study.canonical)
         try:
-            keys = {name_of(g.verify(kit.authority, hello)): g.mask_key for g in roster.greetings}
+            keys = {
+                name_of(greeting.verify(kit.authority, hello)): greeting.mask_key
+                for greeting in roster.greetings
+            }
         except ValueError as error:
             raise RefusedError(Refusal.BAD_KEYS, f"A site's key was refused: {error}.") from None
-        own = secure_sum.public_key(bytes.fromhex(engagement.private_key)).hex()
-        if keys.get(kit.name) != own or len(keys) != len(roster.greetings):
+        public_key = secure_sum.public_key(bytes.fromhex(engagement.private_key)).hex()
+        if keys.get(kit.name) != public_key or len(keys) != len(roster.greetings):
             raise RefusedError(Refusal.BAD_KEYS, "The roster lacks this site, or repeats one.")
         return keys
 
@@ -276,8 +307,10 @@ def _masks(site: str, private_key: str, public_keys: tuple[tuple[str, str], ...]
 
 
 def _differences(here: Any, there: Any, path: str = "") -> Iterator[str]:
+    """Describe each setting in which the site's study and the coordinator's differ."""
     if isinstance(here, dict | None) and isinstance(there, dict | None) and (here or there):
-        here, there = here or {}, there or {}
+        here = here or {}
+        there = there or {}
         if here.keys() == there.keys() and list(here) != list(there):
             yield f"{path}: the same entries in another order"
         for key in {**here, **there}:

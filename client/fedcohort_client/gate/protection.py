@@ -8,7 +8,7 @@ from fedcohort_client.gate.membership import Membership
 from fedcohort_client.hospital import Hospital
 from fedcohort_client.state import ledger
 from fedcohort_core import arrays, disclosure
-from fedcohort_core.arrays import Arrays
+from fedcohort_core.arrays import Array, Arrays
 from fedcohort_core.protocol import secure_sum
 from fedcohort_core.protocol.plan import Release
 from fedcohort_core.protocol.refusals import Refusal, RefusedError
@@ -17,14 +17,16 @@ from fedcohort_strategies.designs.vertical.study import VerticalStudy
 
 
 def charge(hospital: Hospital, digest: bytes) -> None:
-    """Before a private answer is worked out: pay for the run, and key this exchange's noise.
+    """Pay for a private run, and key this exchange's noise, before the answer is worked out.
 
     The key holds all that the answer depends on. So answering again gives the same noise and
     reveals nothing new, while a rerun with one more patient shares none of it.
     """
     from fedcohort_core.site.randomness import Randomness
 
-    store, study, run = hospital.store, hospital.study, Membership(hospital).engagement.run
+    store = hospital.store
+    study = hospital.study
+    run = Membership(hospital).engagement.run
     if isinstance(study, VerticalStudy) and (study.predicts or hospital.party.name != study.holder):
         return
     if not ledger.is_charged(store, study, run):
@@ -38,8 +40,9 @@ def charge(hospital: Hospital, digest: bytes) -> None:
 def protect(
     hospital: Hospital, release: Release, request: Request | None, answer: Arrays, digest: bytes
 ) -> bytes:
-    """The bytes that leave. request: needed in a private study."""
-    clear, private = release.request.release == "each", hospital.study.noised
+    """Turn an answer into the bytes that leave. request: needed in a private study."""
+    clear = release.request.release == "each"
+    private = hospital.study.noised
     expected = disclosure.supported(release.shapes) if clear and not private else release.shapes
     if arrays.shapes_of(answer) != expected:
         raise RefusedError(Refusal.UNPLANNED, "An answer did not have its planned shape.")
@@ -59,19 +62,23 @@ def protect(
 def _noisy(
     hospital: Hospital, release: Release, request: Request, answer: Arrays, sites: int
 ) -> Arrays:
-    site, clear = hospital.site, release.request.release == "each"
+    """Add the release's noise to an answer, and weight it by the site's share."""
+    site = hospital.site
+    clear = release.request.release == "each"
     if release.size and not (release.noise or release.request.noised_in_steps):
         raise RefusedError(Refusal.UNPLANNED, "A release without noise was not sent.")
-    noise, share = release.noise, request.share(site.place)
+    noise = release.noise
+    share = request.share(site.place)
     if hospital.study.shares_noise and not clear:
         # Unequal shares would leave one site's part under less than the whole noise.
-        noise, share = noise / math.sqrt(sites), 1.0
+        noise = noise / math.sqrt(sites)
+        share = 1.0
     assert site.randomness
     # Rounding comes before any scaling, and hides the last bits of floating-point noise.
     grain = 1.0 if clear else 2.0**-20
-    return {
-        name: np.rint((answer[name] + noise * site.randomness.normal(shape)) / grain)
-        * grain
-        * share
-        for name, shape in release.shapes.items()
-    }
+    noisy_answer = {}
+    for name, shape in release.shapes.items():
+        noisy: Array = answer[name] + noise * site.randomness.normal(shape)
+        rounded: Array = np.rint(noisy / grain) * grain
+        noisy_answer[name] = rounded * share
+    return noisy_answer

@@ -68,6 +68,7 @@ class _Overlap(NamedTuple):
 
     @property
     def added_or_removed(self) -> int:
+        """The members that are in only one of the sets."""
         return self.only_now + self.only_earlier
 
     @property
@@ -91,10 +92,10 @@ class EarlierPatients:
         self._sets: dict[str, Array] = {}
 
     def require_distinct(self) -> None:
-        """Raises RefusedError if a new group differs from a recorded one by a few patients."""
+        """Raise RefusedError if a new group differs from a recorded one by a few patients."""
         if self._is_exempt or not self._records:
             return
-        for who, group in self._own_groups().items():
+        for who, group in self._current_groups().items():
             if self._is_recorded(group, "contents"):
                 continue
             for record in self._records:
@@ -103,14 +104,18 @@ class EarlierPatients:
                         raise self._refusal(who, patients, record)
 
     def record(self) -> None:
-        """Must be called within a transaction of the store."""
+        """Add this run's groups to the store, within a transaction that the caller has begun."""
         if self._is_exempt:
             return
-        known, day = {record.group for record in self._records}, datetime.now(UTC).date()
-        if new := [group for group in self._own_groups().values() if group not in known]:
+        recorded = {record.group for record in self._records}
+        day = datetime.now(UTC).date()
+        new_groups = [group for group in self._current_groups().values() if group not in recorded]
+        if new_groups:
             for name, hashes in self._sets.items():
                 self.store.add_patient_set(name, hashes.tobytes())
-            self._records += [_Record(study=self.study.name, day=str(day), group=g) for g in new]
+            self._records += [
+                _Record(study=self.study.name, day=str(day), group=group) for group in new_groups
+            ]
             self.store.set_fact(_FACT, _RECORDS.dump_json(self._records).decode())
 
     @property
@@ -122,15 +127,16 @@ class EarlierPatients:
         """Whether an earlier run had this very set, which the steward then need not agree to."""
         return any(getattr(record.group, kind) == getattr(group, kind) for record in self._records)
 
-    def _own_groups(self) -> dict[str, Group]:
+    def _current_groups(self) -> dict[str, Group]:
         """This run's groups, by what the steward would call them."""
         if not self._groups:
-            test, sets = self.rows.test, PatientSets(self.study, self.rows, self.store.secret)
+            test = self.rows.test
+            sets = PatientSets(self.study, self.rows, self.store.secret)
             members = {"patients": np.ones(len(test), bool)}
             if test.any():
                 members |= {"training patients": ~test, "test patients": test}
             self._groups = {
-                who: self._group(sets, own) for who, own in members.items() if own.any()
+                who: self._group(sets, chosen) for who, chosen in members.items() if chosen.any()
             }
         return self._groups
 
@@ -149,6 +155,7 @@ class EarlierPatients:
         )
 
     def _named(self, hashes: Array) -> str:
+        """Name a set of hashes by its digest, and hold it for `record`."""
         name = hashlib.sha256(hashes.data).hexdigest()
         self._sets[name] = hashes
         return name
@@ -172,12 +179,14 @@ class EarlierPatients:
             yield "positions", self._overlap(now.positions, earlier.positions).added_or_removed
 
     def _overlap(self, now: str, earlier: str) -> _Overlap:
-        own = self._sets[now]
+        hashes = self._sets[now]
         if now == earlier:
-            return _Overlap(len(own), 0, 0)
-        other = np.frombuffer(self.store.patient_set(earlier), "<u8")
-        shared = int(np.count_nonzero(other.take(other.searchsorted(own), mode="clip") == own))
-        return _Overlap(shared, len(own) - shared, len(other) - shared)
+            return _Overlap(len(hashes), 0, 0)
+        earlier_hashes: Array = np.frombuffer(self.store.patient_set(earlier), "<u8")
+        # The sets are sorted, so a shared hash is at the place where it would be inserted.
+        candidates: Array = earlier_hashes.take(earlier_hashes.searchsorted(hashes), mode="clip")
+        shared = int(np.count_nonzero(candidates == hashes))
+        return _Overlap(shared, len(hashes) - shared, len(earlier_hashes) - shared)
 
     def _refusal(self, who: str, patients: int, earlier: _Record) -> RefusedError:
         return RefusedError(

@@ -21,13 +21,14 @@ RISKS = "risks.csv"
 
 
 def write(party: Party, folder: Path) -> None:
-    study, holds = party.study, party.name == party.study.holder
+    """Write a party's shares and results or, after a prediction, the holder's risks."""
+    study = party.study
+    is_holder = party.name == study.holder
     if study.predicts:
-        if holds:
+        if is_holder:
             identifiers = pa.array(party.rows.identifiers, pa.string())
-            write_table(
-                folder / RISKS, risk_table(study, identifiers, party.memory["risks"]["risks"])
-            )
+            risks = party.memory["risks"]["risks"]
+            write_table(folder / RISKS, risk_table(study, identifiers, risks))
             log.info("The risks are in %s.", folder / RISKS)
         return
     for name in study.models:
@@ -39,19 +40,21 @@ def write(party: Party, folder: Path) -> None:
         "study": study.name,
         "site": party.name,
         "rows": int(np.sum(party.memory["common"]["key"] >= 0)),
-        "models": {name: _model(party, name) for name in study.models if holds},
+        "models": {name: _model(party, name) for name in study.models if is_holder},
     }
     files.write_json(folder / "results.json", results)
     log.info("The study has ended. This party's results and its shares are in %s.", folder)
 
 
 def _model(party: Party, name: str) -> dict[str, Any]:
+    """Work out a model's exact results, which only the holder can."""
     arms = {arm: Tested(party, name, arm, party.rows.outcome) for arm in ("federated", "local")}
     by_class = zip(party.study.outcome.groups, arms["federated"].by_class(exact=True), strict=True)
     return {
         "metrics": {
-            a: metrics.estimates(METRICS, t.summary(METRICS, t.tallies)) for a, t in arms.items()
+            arm: metrics.estimates(METRICS, tested.summary(METRICS, tested.tallies))
+            for arm, tested in arms.items()
         },
         "confusion": arms["federated"].confusion[0].tolist(),
-        "classes": {own: metrics.estimates(BY_CLASS, summary) for own, summary in by_class},
+        "classes": {group: metrics.estimates(BY_CLASS, summary) for group, summary in by_class},
     }

@@ -28,11 +28,13 @@ def read_party(
     name: str = "data",
     mapping: SiteMapping = NO_MAPPING,
 ) -> PartyRows:
-    """To predict, the outcome isn't read and no row is dropped."""
-    own, labelled = study.table_of(party), party == study.holder and not study.predicts
-    scans = [column for column in study.scans if party == study.partner]
-    linking = [study.id, *filter(None, [study.visit])]
-    wanted = list(dict.fromkeys([*linking, *(own.columns if labelled else own.features), *scans]))
+    """Read a party's columns and scans. To predict, it reads no outcome and drops no row."""
+    party_study = study.table_of(party)
+    labelled = party == study.holder and not study.predicts
+    scans = list(study.scans) if party == study.partner else []
+    linking = [study.id, study.visit] if study.visit else [study.id]
+    columns = party_study.columns if labelled else party_study.features
+    wanted = list(dict.fromkeys([*linking, *columns, *scans]))
     mapping.require_known(study.columns)
     if scans and isinstance(source, Path) and source.is_dir():
         table = _listed(source, scans[0], study.scans[scans[0]], wanted)
@@ -40,7 +42,7 @@ def read_party(
         table = read_table(source, wanted, name=name, mapping=mapping)
     if len(table.lines) > MAX_ROWS:
         raise InputError(f"{table.name} has over {MAX_ROWS:,} rows, a vertical study's limit.")
-    converter = Converter(own, table)
+    converter = Converter(party_study, table)
     rows = converter.rows()
     identifiers = converter.texts(study.id, required=mapping.of(study.id).absent)
     visits = converter.texts(study.visit, required=True) if study.visit else []
@@ -49,46 +51,59 @@ def read_party(
         raise InputError(
             f"{table.name}: [privacy] needs all rows of a patient to have one outcome."
         )
-    plain = mapping.identifiers(pa.array(identifiers, pa.string())).to_pylist()
-    keys = [unicodedata.normalize("NFKC", text).casefold() for text in plain]
+    mapped_identifiers = mapping.identifiers(pa.array(identifiers, pa.string())).to_pylist()
+    keys = [unicodedata.normalize("NFKC", text).casefold() for text in mapped_identifiers]
     for row, visit in enumerate(visits):
         keys[row] += SEPARATOR + label(spelling(visit))
     paths = _paths(study, source, converter.texts(scans[0])) if scans else []
     complete = study.preprocessing.incomplete_rows == "drop" and not study.predicts
-    scanned = np.array([bool(path) or not complete for path in paths] or True)
-    kept = np.flatnonzero(rows.usable(complete=complete) & scanned)
+    is_usable = rows.usable(complete=complete)
+    if complete and paths:
+        is_usable = is_usable & np.array([path is not None for path in paths])
+    usable = np.flatnonzero(is_usable)
     if scans and not study.predicts and not any(paths):
         raise InputError(f'{table.name}: no row names a scan in the column "{scans[0]}".')
-    taken = rows.take(kept)
-    found = PartyRows(
-        *(taken.values, taken.outcome, taken.patient, taken.test, len(rows) - len(kept)),
-        keys=[keys[row] for row in kept],
-        identifiers=[identifiers[row] for row in kept],
+    taken = rows.take(usable)
+    party_rows = PartyRows(
+        taken.values,
+        taken.outcome,
+        taken.patient,
+        taken.test,
+        excluded=len(rows) - len(usable),
+        keys=[keys[row] for row in usable],
+        identifiers=[identifiers[row] for row in usable],
     )
-    return _with_scans(found, study.scans[scans[0]], paths, kept) if scans else found
+    return _with_scans(party_rows, study.scans[scans[0]], paths, usable) if scans else party_rows
 
 
 def guess_party(study: VerticalStudy, source: Source, mapping: SiteMapping) -> str:
-    """The party of whose columns a table has the larger share."""
+    """Guess whose table this is: the party of whose columns it has the larger share."""
     if isinstance(source, Path) and source.is_dir():
         return study.partner
     present = read_table(source, [study.id], study.columns, mapping=mapping).columns.keys()
-    return max(study.parties, key=lambda n: len(present & study.parties[n]) / len(study.parties[n]))
+
+    def share_present(party: str) -> float:
+        return len(present & study.parties[party]) / len(study.parties[party])
+
+    return max(study.parties, key=share_present)
 
 
 def _paths(study: VerticalStudy, source: Source, cells: list[str]) -> list[Path | None]:
+    """Find each row's scan, relative to the table's folder. A missing cell gives None."""
     folder = Path()
     if isinstance(source, Path):
         folder = source if source.is_dir() else source.parent
     absent = set(map(spelling, ["", *study.missing]))
-    return [None if spelling(c) in absent else folder / c.replace("\\", "/") for c in cells]
+    return [
+        None if spelling(cell) in absent else folder / cell.replace("\\", "/") for cell in cells
+    ]
 
 
-def _with_scans(rows: PartyRows, scan: Scan, paths: list[Path | None], kept: Array) -> PartyRows:
+def _with_scans(rows: PartyRows, scan: Scan, paths: list[Path | None], usable: Array) -> PartyRows:
     # Imported here so that a party with a table alone needs no nibabel.
     from fedcohort_client.vertical.scans import read_scans
 
-    paths = [paths[row] for row in kept]
+    paths = [paths[row] for row in usable]
     return replace(rows, images=read_scans(scan, paths), scanned=np.array(list(map(bool, paths))))
 
 
@@ -100,11 +115,18 @@ def _listed(folder: Path, column: str, scan: Scan, wanted: list[str]) -> Table:
         )
     parts = re.split(r"\{(.+?)\}", scan.files)
     literals = (re.escape(text).replace(r"\*", "[^/]*") for text in parts[::2])
+    placeholders = parts[1::2]
     pattern = re.compile("(?:.*/)?" + "([^/]+)".join(literals), re.IGNORECASE)
-    names = sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*"))
-    if not (found := list(filter(None, map(pattern.fullmatch, names)))):
+    paths = sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*"))
+    matches = [match for path in paths if (match := pattern.fullmatch(path))]
+    if not matches:
         raise InputError(f'No file in {folder} fits the pattern "{scan.files}".')
-    cells = {n: [match[at] for match in found] for at, n in enumerate([column, *parts[1::2]])}
-    columns = {name: pa.chunked_array([own]) for name, own in cells.items()}
-    absent = [f'The pattern "{scan.files}" has no {{{n}}}.' for n in wanted if n not in cells]
-    return Table(str(folder), columns, np.arange(len(found)) + 1, absent)
+    # The whole match, which is group 0, is the scan's own column.
+    columns = {
+        name: pa.chunked_array([[match[group] for match in matches]])
+        for group, name in enumerate([column, *placeholders])
+    }
+    absent = [
+        f'The pattern "{scan.files}" has no {{{name}}}.' for name in wanted if name not in columns
+    ]
+    return Table(str(folder), columns, np.arange(len(matches)) + 1, absent)
