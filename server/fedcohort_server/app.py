@@ -15,6 +15,7 @@ app = ServerApp()
 
 @app.main()
 def main(grid: Grid, context: Context) -> None:
+    """Coordinate the study that the run config names, on the SuperLink's grid."""
     log.setLevel(logging.INFO)
     log.handlers = logging.getLogger("flwr").handlers
     if absent := [key for key in ("study", "kit", "out") if not context.run_config.get(key)]:

@@ -22,7 +22,11 @@ _RECORD = "run.json"
 
 
 class RunRecord(BaseModel):
-    """study: its digest. fixed: whether the sites have been asked for a sum. told: of the end."""
+    """What the coordinator must remember of a run in order to resume it.
+
+    study: its digest. fixed: whether the sites have been asked for a sum, and so cannot change.
+    told: the sites that know that the run has ended. ineligible: those with too few cases.
+    """
 
     format: Literal[1, 2] = FORMAT
     run: str
@@ -34,12 +38,15 @@ class RunRecord(BaseModel):
 
 
 class Checkpoints:
+    """A run's record and each stage's latest state, in the folder `resume` of its output."""
+
     def __init__(self, out: Path, study: Study, sites: list[str], *, published: bool) -> None:
         """Resume the run in `out`, or begin one. Its sites may change until they are fixed.
 
         published: whether the results are written, so that only the sites remain to be told.
         """
-        self._folder, self._full = out / FOLDER, False
+        self._folder = out / FOLDER
+        self._disk_is_full = False
         self._folder.mkdir(mode=0o700, exist_ok=True)
         self.record = RunRecord(run=secrets.token_hex(8), study=study.digest, sites=sites)
         if self.exist(out):
@@ -60,31 +67,38 @@ class Checkpoints:
                     f"{out} holds an unfinished run of a different study. Resume it with its own "
                     f"{out / 'study.toml'}, or choose another --out."
                 )
-            self.record = (
-                saved if saved.fixed else self.record.model_copy(update={"run": saved.run})
-            )
+            if saved.fixed:
+                self.record = saved
+            else:
+                self.record = self.record.model_copy(update={"run": saved.run})
         self.update()
 
     @staticmethod
     def exist(out: Path) -> bool:
+        """Whether `out` holds a run to resume."""
         return (out / FOLDER / _RECORD).exists()
 
     def update(self, **changes: object) -> None:
+        """Change these fields of the record, and write it."""
         self.record = self.record.model_copy(update=changes)
         files.write(self._folder / _RECORD, self.record.model_dump_json(), private=True)
 
     def save(self, stage: Stage, state: Record, cost: StageCost) -> None:
-        """A full disk doesn't stop the run, which then only has further to go back."""
+        """Write a stage's state and its cost so far.
+
+        A full disk doesn't stop the run, which then only has further to go back.
+        """
         data = arrays.to_bytes(arrays.pack(state) | cost.to_arrays())
         try:
             files.write(self._path(stage), data, private=True)
-            self._full = False
+            self._disk_is_full = False
         except OSError as error:
-            if not self._full:
+            if not self._disk_is_full:
                 log.warning("The coordinator cannot save its state: %s.", error.strerror)
-            self._full = True
+            self._disk_is_full = True
 
     def load[R: Record](self, stage: Stage, kind: type[R]) -> tuple[R, StageCost] | None:
+        """Read a stage's state and cost, or return None if none was saved."""
         if not self._path(stage).exists():
             return None
         try:
@@ -95,11 +109,13 @@ class Checkpoints:
             raise self._damaged(self._path(stage).name) from None
 
     def delete_totals(self) -> None:
+        """Delete every stage's state, and keep only the record."""
         for path in self._folder.iterdir():
             if path.name != _RECORD:
                 path.unlink()
 
     def delete(self) -> None:
+        """Delete the whole folder, after which the run cannot be resumed."""
         shutil.rmtree(self._folder)
 
     def _path(self, stage: Stage) -> Path:

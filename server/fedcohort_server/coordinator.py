@@ -55,39 +55,56 @@ class Coordinator:
         app(grid, Context(grid.run.run_id, 0, {}, RecordDict(), {}))
 
     def main(self, grid: Grid) -> None:
-        saved = self.checkpoints
+        """Conduct the study and publish it, unless that is done, and then tell the sites."""
+        checkpoints = self.checkpoints
         # A simulation's noise must follow from the seed, and so its run's name is always the same.
-        hello = Hello(run=saved.record.run if saved else "0" * 16, study=self.study.canonical)
-        ineligible = saved.record.ineligible if saved else []
-        if self.study.cohort and self.study.cohort.min_cases and not (saved and saved.record.fixed):
+        run = checkpoints.record.run if checkpoints else "0" * 16
+        hello = Hello(run=run, study=self.study.canonical)
+        ineligible = checkpoints.record.ineligible if checkpoints else []
+        sites_are_fixed = checkpoints and checkpoints.record.fixed
+        if self.study.cohort and self.study.cohort.min_cases and not sites_are_fixed:
             ineligible = self._dismiss(grid, hello)
-        releases = plan(self.study)
-        secure = SecureSumGrid(grid, self.federation, releases, hello)
-        if not (saved and self.out and run_folder.is_finished(self.out)):
-            secure.roll.agree_keys()
-            if saved:
-                _with_room(lambda: saved.update(fixed=True))
-            driver = Driver(secure, saved, self.progress or (lambda *_: None))
-            # One thread, so that the last bits don't depend on this machine's cores.
-            with threadpool_limits(1):
-                self.findings = conduct(self.study, driver, saved=self.saved, pooled=self.pooled)
-            results = self.findings.results
-            results.sites_with_too_few_cases = ineligible
-            results.run = RunFacts(
-                id=None if self.study.simulated else hello.run,
-                date=datetime.now(UTC).date().isoformat(),
-            )
-            if self.tradeoff:
-                assert results.privacy
-                results.privacy.tradeoff = self.tradeoff
-            self._publish(self.findings)
-        if saved:
-            saved.delete_totals()
-            awaited = set(secure.sites) - set(saved.record.told)
-            secure.roll.farewell(awaited, lambda s: saved.update(told=[*saved.record.told, s]))
-            saved.delete()
-        else:
-            secure.roll.farewell(secure.sites, lambda _: None)
+        secure_grid = SecureSumGrid(grid, self.federation, plan(self.study), hello)
+        is_published = checkpoints and self.out and run_folder.is_finished(self.out)
+        if not is_published:
+            self._publish(self._conduct(secure_grid, run, ineligible))
+        self._say_farewell(secure_grid)
+
+    def _conduct(self, grid: SecureSumGrid, run: str, ineligible: list[str]) -> Findings:
+        """Fix the sites, take them through the study, and add the run's facts to the findings."""
+        checkpoints = self.checkpoints
+        grid.roll.agree_keys()
+        if checkpoints:
+            _with_room(lambda: checkpoints.update(fixed=True))
+        driver = Driver(grid, checkpoints, self.progress or (lambda *_: None))
+        # One thread, so that the last bits don't depend on this machine's cores.
+        with threadpool_limits(1):
+            self.findings = conduct(self.study, driver, saved=self.saved, pooled=self.pooled)
+        results = self.findings.results
+        results.sites_with_too_few_cases = ineligible
+        results.run = RunFacts(
+            id=None if self.study.simulated else run,
+            date=datetime.now(UTC).date().isoformat(),
+        )
+        if self.tradeoff:
+            assert results.privacy
+            results.privacy.tradeoff = self.tradeoff
+        return self.findings
+
+    def _say_farewell(self, grid: SecureSumGrid) -> None:
+        """Tell the sites that the run has ended, and delete the state kept for resuming it."""
+        checkpoints = self.checkpoints
+        if not checkpoints:
+            grid.roll.farewell(grid.sites, lambda _: None)
+            return
+
+        def note_told(site: str) -> None:
+            checkpoints.update(told=[*checkpoints.record.told, site])
+
+        checkpoints.delete_totals()
+        awaited = set(grid.sites) - set(checkpoints.record.told)
+        grid.roll.farewell(awaited, note_told)
+        checkpoints.delete()
 
     def _dismiss(self, grid: Grid, hello: Hello) -> list[str]:
         """Leave out the sites with too few cases, before any is asked for a sum."""
@@ -99,10 +116,8 @@ class Coordinator:
         roll.farewell(leaving, lambda _: None)
         if not sites:
             raise InputError("No site has the cohort's min_cases. `fedcohort cohort` shows why.")
-        self.federation, self.study = (
-            replace(self.federation, sites=sites),
-            self.study.with_site_count(len(sites)),
-        )
+        self.federation = replace(self.federation, sites=sites)
+        self.study = self.study.with_site_count(len(sites))
         return leaving
 
     def _publish(self, findings: Findings) -> None:
@@ -111,7 +126,7 @@ class Coordinator:
 
 
 def _with_room(write: Callable[[], None]) -> None:
-    """Hours of the hospitals' work are worth waiting for some free disk."""
+    """Write, and wait for free disk if need be, rather than lose hours of the hospitals' work."""
     warned = False
     while True:
         try:

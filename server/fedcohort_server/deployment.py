@@ -33,28 +33,32 @@ def deployed(
     sites: list[str] | None = None,
     predict: str | None = None,
 ) -> Iterator[Coordinator]:
-    """sites: those of the kit to run with, if not all. predict: a vertical study's saved model."""
+    """Claim the run's folder, and give the coordinator that begins or resumes the run there.
+
+    sites: those of the kit to run with, if not all. predict: a vertical study's saved model.
+    """
     text = read_text(study_file)
-    study, kit = study_from_toml(text, str(study_file)), Kit.read(kit_folder, "coordinator")
+    study = study_from_toml(text, str(study_file))
+    kit = Kit.read(kit_folder, "coordinator")
     saved = external.saved_model(study, study_file.parent)
-    known = _members(kit_folder).sites
-    sites = study.roster(list(known)) or sites
+    kit_sites = _members(kit_folder).sites
+    sites = study.roster(list(kit_sites)) or sites
     if predict:
         study = study.predicting(predict)
-    if unknown := [site for site in sites or [] if site not in known]:
-        raise InputError(f"The kit has no site {unknown[0]}. It has {', '.join(known)}.")
-    if not known:
+    if unknown := [site for site in sites or [] if site not in kit_sites]:
+        raise InputError(f"The kit has no site {unknown[0]}. It has {', '.join(kit_sites)}.")
+    if not kit_sites:
         raise InputError(f"The kit {kit_folder} has no sites. Add some with provision.")
     with run_folder.claimed(out):
         if not Checkpoints.exist(out):
             run_folder.refuse_if_finished(out)
             run_folder.refuse_foreign_study(out, text)
         published = run_folder.is_finished(out)
-        checkpoints = Checkpoints(out, study, sorted(set(sites or known)), published=published)
+        checkpoints = Checkpoints(out, study, sorted(set(sites or kit_sites)), published=published)
         roster = checkpoints.record.sites
-        if not set(roster) <= set(known) or (
-            sites and set(sites) != {*roster, *checkpoints.record.ineligible}
-        ):
+        has_lost_a_site = not set(roster) <= set(kit_sites)
+        asks_for_other_sites = sites and set(sites) != {*roster, *checkpoints.record.ineligible}
+        if has_lost_a_site or asks_for_other_sites:
             raise InputError(
                 f"The run in {out} began with the sites {', '.join(roster)}, and can only go on "
                 "with them all. To run with others, choose another --out."
@@ -82,12 +86,11 @@ def serve(
     progress: Progress | None = None,
     predict: str | None = None,
 ) -> None:
+    """Coordinate a study over gRPC until it ends. listen: the address, if not the kit's port."""
     with deployed(study_file, kit_folder, out, sites, predict) as coordinator:
         coordinator.progress = progress
-        kit, limit = (
-            Kit.read(kit_folder, "coordinator"),
-            wire.message_limit(coordinator.study),
-        )
+        kit = Kit.read(kit_folder, "coordinator")
+        limit = wire.message_limit(coordinator.study)
         listen = listen or _listen_address(kit.address)
         with GrpcGrid(kit, listen, coordinator.federation.admits, limit) as grid:
             log.info("Listening on %s.", listen)
@@ -107,7 +110,7 @@ def check_health(kit_folder: Path) -> None:
 
 
 def _listen_address(address: Address) -> str:
-    """Every interface, unless the kits only ever dial this machine."""
+    """Choose where to listen: every interface, unless the kits only ever dial this machine."""
     if address.host == "localhost":
         return f"127.0.0.1:{address.port}"
     try:
@@ -119,10 +122,11 @@ def _listen_address(address: Address) -> str:
 
 
 def _members(kit_folder: Path) -> Members:
-    """As the file is now, so that a revocation takes effect at the site's next message."""
+    """Read the members as they are now, so that a revocation holds from the next message."""
     path = kit_folder / MEMBERS
     status = path.stat() if path.exists() else None
-    return _read_members(path, status and (status.st_mtime_ns, status.st_ino))
+    version = (status.st_mtime_ns, status.st_ino) if status else None
+    return _read_members(path, version)
 
 
 @lru_cache(maxsize=1)

@@ -14,7 +14,7 @@ from fedcohort_strategies.studies import load_saved_model
 
 
 def study_text(folder: Path, beside: Path) -> str:
-    """The study that validates the model in `folder`, for each site to hold.
+    """Write the text of the study that validates the model in `folder`, for each site to hold.
 
     beside: where it will be saved. Its path to the model is relative, since the sites read it too.
     """
@@ -22,14 +22,13 @@ def study_text(folder: Path, beside: Path) -> str:
     study = saved.study.without_privacy()
     table = json.loads(study.canonical)
     model = {"type": saved.family.type, **saved.family.architecture()}
+    model["saved"] = os.path.relpath(folder.resolve(), beside.resolve())
     validation = {
         key: value for key, value in table.get("validation", {}).items() if key in VALIDATION_KEYS
     }
     table |= {
         "name": f"External validation of {saved.name} ({study.name})"[:200],
-        "models": {
-            saved.name: model | {"saved": os.path.relpath(folder.resolve(), beside.resolve())}
-        },
+        "models": {saved.name: model},
         "validation": validation,
         "report": {},
     }
@@ -37,7 +36,7 @@ def study_text(folder: Path, beside: Path) -> str:
 
 
 def saved_model(study: Study, beside: Path) -> SavedModel | None:
-    """The model that the study validates, if it does. beside: the study file's folder."""
+    """Load the model that the study validates, if it does. beside: the study file's folder."""
     if not isinstance(study, ExternalDesign):
         return None
     ((name, model),) = study.models.items()

@@ -16,15 +16,20 @@ from fedcohort_server.conduct import Findings
 from fedcohort_server.earlier_results import migrated
 from fedcohort_strategies.studies import read_study
 
-RESULTS, STUDY, REPORT, MODELS = "results.json", "study.toml", "report.html", "models"
+RESULTS = "results.json"
+STUDY = "study.toml"
+REPORT = "report.html"
+MODELS = "models"
 _LOCK = ".lock"
 
 
 def is_finished(out: Path) -> bool:
+    """Whether the folder holds a finished run."""
     return (out / RESULTS).exists()
 
 
 def refuse_if_finished(out: Path) -> None:
+    """Raise InputError rather than overwrite a finished run."""
     if is_finished(out):
         raise InputError(f"{out} holds a finished run, which is never overwritten. Choose another.")
 
@@ -48,11 +53,13 @@ def claimed(out: Path) -> Iterator[None]:
 
 
 def refuse_foreign_study(out: Path, study_text: str) -> None:
+    """Raise InputError rather than overwrite a different study file."""
     if (out / STUDY).exists() and (out / STUDY).read_text("utf-8-sig") != study_text:
         raise InputError(f"{out} already has a different {STUDY}. Choose another folder.")
 
 
 def publish(out: Path, study: Study, study_text: str, findings: Findings) -> None:
+    """Write a run's study, models, report and results."""
     files.write(out / STUDY, study_text)
     for name, model in findings.models(study).items():
         model.save(out / MODELS / name)
@@ -69,7 +76,7 @@ def write_report(out: Path, study: Study, results: Results) -> None:
 
 
 def read(out: Path) -> tuple[Study, Results]:
-    """A finished run's study, and its results in today's format."""
+    """Read a finished run's study, and its results in the current format."""
     if not is_finished(out):
         raise InputError(f"{out} is not a finished run: it has no {RESULTS}.")
     study = read_study(out / STUDY)

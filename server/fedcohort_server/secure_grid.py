@@ -19,7 +19,7 @@ from fedcohort_core.protocol.plan import Plan, Release
 from fedcohort_core.protocol.request import Request
 from fedcohort_server.roll_call import Federation, RollCall
 
-_FEDERATION = 2
+_FEDERATION_NODE = 2
 
 
 class SecureSumGrid(Grid):
@@ -30,7 +30,8 @@ class SecureSumGrid(Grid):
     """
 
     def __init__(self, grid: Grid, federation: Federation, plan: Plan, hello: Hello) -> None:
-        self._grid, self.plan = grid, plan
+        self._grid = grid
+        self.plan = plan
         self.sites = sorted(federation.sites)
         self.roll = RollCall(grid, federation, hello)
         self._ids = itertools.count(1)
@@ -54,7 +55,7 @@ class SecureSumGrid(Grid):
         return self._grid.create_message(content, message_type, dst_node_id, group_id, ttl)
 
     def get_node_ids(self) -> list[int]:
-        return [_FEDERATION]
+        return [_FEDERATION_NODE]
 
     def push_messages(self, messages: Iterable[Message]) -> list[str]:
         answers = {str(next(self._ids)): answer for answer in self.send_and_receive(messages)}
@@ -67,11 +68,13 @@ class SecureSumGrid(Grid):
     def send_and_receive(
         self, messages: Iterable[Message], *, timeout: float | None = None
     ) -> list[Message]:
-        """No timeout applies: a site is waited for, never skipped."""
-        return [envelope.reply(m, arrays.to_bytes(self._answer(m))) for m in messages]
+        """Answer each message for the federation. A site is waited for, whatever the timeout."""
+        return [
+            envelope.reply(message, arrays.to_bytes(self._answer(message))) for message in messages
+        ]
 
     def ask_one(self, request: Request, node: int, activity: str) -> Message | None:
-        """One site's own reply, or None if it must be waited for."""
+        """Ask one site for its own reply. Returns None if the site must be waited for."""
         (message,) = envelope.address(request, [node])
         envelope.stamp(message, self.roll.keying)
         (reply,) = self._grid.send_and_receive([message])
@@ -81,6 +84,7 @@ class SecureSumGrid(Grid):
         return reply
 
     def _answer(self, message: Message) -> Arrays:
+        """Ask all sites, under fresh keys each time, until all answer one attempt."""
         asked = Envelope.read(message)
         release = self.plan[asked.stage, asked.kind]
         while True:
@@ -91,41 +95,52 @@ class SecureSumGrid(Grid):
             self.roll.keying = ""
 
     def _attempt(self, message: Message, release: Release) -> Arrays | None:
-        roll, summed = self.roll, release.request.release == "sum"
+        """Ask all sites once, and combine their replies. Returns None if any did not answer."""
+        roll = self.roll
+        is_sum = release.request.release == "sum"
         form = release.request.words
         envelope.stamp(message, roll.keying)
-        kind = message.metadata.message_type
-        messages = [Message(message.content, node, kind) for node in roll.nodes]
-        total, clear, heard = np.zeros(release.size if summed else 0, form.dtype), {}, set()
+        message_type = message.metadata.message_type
+        messages = [Message(message.content, node, message_type) for node in roll.nodes]
+        total = np.zeros(release.size if is_sum else 0, form.dtype)
+        clear_answers = {}
+        answered_sites = set()
         for reply in self._grid.send_and_receive(messages):
-            if roll.answered(reply, f"{release.stage.activity}: "):
-                site = roll.nodes[reply.metadata.src_node_id]
-                try:
-                    if summed:
-                        total += _words(reply, release)
-                    else:
-                        clear[site] = _values(reply, release)
-                except (ValueError, KeyError, SafetensorError) as error:
-                    raise FedcohortError(
-                        f"{release.stage.activity}: the reply of site {site} was refused: "
-                        f"{error if type(error) is ValueError else 'it is of the wrong type'}."
-                    ) from None
-                heard.add(site)
-        if len(heard) < len(self.sites):
+            if not roll.answered(reply, f"{release.stage.activity}: "):
+                continue
+            site = roll.nodes[reply.metadata.src_node_id]
+            try:
+                if is_sum:
+                    total += _words(reply, release)
+                else:
+                    clear_answers[site] = _values(reply, release)
+            except (ValueError, KeyError, SafetensorError) as error:
+                raise FedcohortError(
+                    f"{release.stage.activity}: the reply of site {site} was refused: "
+                    f"{error if type(error) is ValueError else 'it is of the wrong type'}."
+                ) from None
+            answered_sites.add(site)
+        if len(answered_sites) < len(self.sites):
             return None
-        if summed:
+        if is_sum:
             return secure_sum.from_fixed(total, release.shapes, form)
-        return {name: np.stack([clear[s][name] for s in self.sites]) for name in release.shapes}
+        return {
+            name: np.stack([clear_answers[site][name] for site in self.sites])
+            for name in release.shapes
+        }
 
 
 def _words(reply: Message, release: Release) -> Array:
-    body, expected = envelope.body_of(reply), release.bytes
+    """Read a masked reply's words. Raises ValueError unless they are of the planned size."""
+    body = envelope.body_of(reply)
+    expected = release.bytes
     if len(body) != expected:
         raise ValueError(f"its size is {len(body):,} bytes, and the plan's shape has {expected:,}")
     return np.frombuffer(body, release.request.words.dtype)
 
 
 def _values(reply: Message, release: Release) -> Arrays:
+    """Read a clear reply's arrays. Raises ValueError unless they are as planned."""
     values = arrays.from_bytes(envelope.body_of(reply))
     if arrays.shapes_of(values) != release.shapes:
         raise ValueError(f"its shape is not the plan's {release.shapes}")
