@@ -30,29 +30,31 @@ class Settings(BaseModel):
 
     @classmethod
     def from_table(cls, table: Mapping[str, Any], source: str) -> Self:
+        """Check a parsed table, and raise InputError with all its problems, one a line."""
         try:
             return cls.model_validate(table)
         except ValidationError as error:
-            found = error.errors()
+            errors = error.errors()
             # A value fails every arm of a union; the arm of its own type says why.
-            telling = [d for d in found if not _wrong_arm(d, found)]
+            telling = [details for details in errors if not _wrong_arm(details, errors)]
             problems = (_problem(source, table, details) for details in telling)
             raise InputError("\n".join(dict.fromkeys(problems))) from None
 
     @classmethod
     def from_toml(cls, text: str, source: str) -> Self:
-        """The settings in a file's text. source: what an error calls it."""
+        """Parse and check a file's text. source: what an error calls it."""
         return parse_toml(text, source, cls.from_table)
 
     @classmethod
     def read(cls, path: Path) -> Self:
+        """Read and check a TOML file."""
         return cls.from_toml(read_text(path), str(path))
 
 
 def parse_toml[Parsed](
     text: str, source: str, from_table: Callable[[Mapping[str, Any], str], Parsed]
 ) -> Parsed:
-    """What `from_table` makes of the text's tables. source: what an error calls the text."""
+    """Parse TOML, and hand its tables to `from_table`. source: what an error calls the text."""
     try:
         return from_table(tomllib.loads(text), source)
     except tomllib.TOMLDecodeError as error:
@@ -62,6 +64,7 @@ def parse_toml[Parsed](
 
 
 def read_text(path: Path) -> str:
+    """Read a small UTF-8 file, or raise InputError that says why it cannot be read."""
     try:
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"{path} is larger than the {MAX_BYTES >> 20} MB allowed here.")
@@ -78,17 +81,19 @@ def _unknown(key: object, known: list[str]) -> str:
     return f'unknown key "{key}". The keys here are {", ".join(known)}.'
 
 
-def _wrong_arm(details: ErrorDetails, found: list[ErrorDetails]) -> bool:
+def _wrong_arm(details: ErrorDetails, errors: list[ErrorDetails]) -> bool:
+    """Whether an error only says that a value is not of the type of a union's other arm."""
     place = details["loc"][:-1]
     return details["type"].endswith("_type") and any(
         other["input"] is details["input"]
         and other["loc"][:-1] == place
         and not other["type"].endswith("_type")
-        for other in found[:100]
+        for other in errors[:100]
     )
 
 
 def _problem(source: str, table: Any, details: ErrorDetails) -> str:
+    """Put one of pydantic's errors in plain words, after the file and the key that it is about."""
     # pydantic's location also names the arms of unions, which the file doesn't contain.
     path = []
     for step in details["loc"]:
@@ -107,7 +112,7 @@ def _problem(source: str, table: Any, details: ErrorDetails) -> str:
 
 
 def plain(value: Any) -> Any:
-    """As TOML would have it: lists for tuples and arrays, Python's numbers, and no None."""
+    """Convert a value for TOML: lists for tuples and arrays, Python's numbers, and no None."""
     if isinstance(value, Mapping):
         return {str(key): plain(item) for key, item in value.items() if item is not None}
     if isinstance(value, list | tuple):
@@ -122,7 +127,7 @@ def choice_among(names: Iterable[str]) -> GetPydanticSchema:
 
 
 def parse_by_type(kinds: Mapping[str, type[BaseModel]], table: Any, default: str = "") -> Any:
-    """The table as the kind that its key "type" names, or as the default if it names none."""
+    """Check a table as the kind that its key "type" names, or else as the default."""
     if not isinstance(table, Mapping):
         return table
     name = table.get("type", default)

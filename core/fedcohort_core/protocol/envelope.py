@@ -16,7 +16,8 @@ PROTOCOL = 2
 
 @dataclass(frozen=True)
 class Envelope:
-    """
+    """A question as it travels, which can be checked against the plan before it is opened.
+
     kind: the class of the request. stage: its stage, or "" outside the plan.
     fields: its settings, as JSON. body: its arrays.
     keying: the mask keys that the coordinator expects the reply to use.
@@ -31,19 +32,29 @@ class Envelope:
 
     @classmethod
     def read(cls, message: Message) -> Envelope:
+        """Take the envelope out of a message, without parsing its fields or its body."""
         head = head_of(message)
-        kind, stage, fields, keying = (str(head.get(key, "")) for key in _TEXTS)
         protocol = head.get("protocol")
-        version = protocol if isinstance(protocol, int) else 0
-        return cls(kind, stage, fields, body_of(message), keying, version)
+        return cls(
+            kind=str(head.get("kind", "")),
+            stage=str(head.get("stage", "")),
+            fields=str(head.get("fields", "")),
+            body=body_of(message),
+            keying=str(head.get("keying", "")),
+            protocol=protocol if isinstance(protocol, int) else 0,
+        )
 
     def open[M: BaseModel](self, kind: type[M]) -> M:
+        """Parse and check the content as a question of that kind."""
         if issubclass(kind, Request):
             return kind.model_validate(from_json(self.fields) | arrays.from_bytes(self.body))
         return kind.model_validate_json(self.fields)
 
     def round(self, kind: type[Request]) -> int:
-        """Raises ValueError unless the settings are those of `kind`. The arrays aren't read."""
+        """Read the request's round, without reading its arrays.
+
+        Raises ValueError unless the settings are those of `kind`.
+        """
         stand_ins = dict.fromkeys(kind.array_fields(), np.empty(0))
         request = kind.model_validate(from_json(self.fields) | stand_ins)
         if request.stage != self.stage:
@@ -52,46 +63,53 @@ class Envelope:
 
     @property
     def digest(self) -> bytes:
+        """A hash of all that is asked, which is the same under any keying."""
         digest = hashlib.sha256(repr((self.kind, self.stage, self.fields)).encode())
         digest.update(self.body)
         return digest.digest()
 
 
-_TEXTS = "kind", "stage", "fields", "keying"
-
-
 def address(question: BaseModel, nodes: list[int]) -> list[Message]:
-    """The same question for each node."""
+    """Make a message for each node, all with the same question."""
     if isinstance(question, Request):
-        kind, names, stage = question.wire_name, question.array_fields(), question.stage
-        content = _content(arrays.to_bytes({name: getattr(question, name) for name in names}))
+        kind = question.wire_name
+        stage = question.stage
+        array_fields = question.array_fields()
+        body = arrays.to_bytes({name: getattr(question, name) for name in array_fields})
     else:
-        kind, names, stage = type(question).__name__, frozenset(), ""
-        content = _content(b"")
+        kind = type(question).__name__
+        stage = ""
+        array_fields = frozenset()
+        body = b""
+    content = _content(body)
     content["head"] = ConfigRecord(
         {
             "protocol": PROTOCOL,
             "kind": kind,
             "stage": stage,
-            "fields": question.model_dump_json(exclude=set(names)),
+            "fields": question.model_dump_json(exclude=set(array_fields)),
         }
     )
     return [Message(content, node, MessageType.QUERY) for node in nodes]
 
 
 def stamp(message: Message, keying: str) -> None:
+    """Mark a message with the mask keys that its reply must use."""
     head_of(message)["keying"] = keying
 
 
 def reply(message: Message, body: bytes) -> Message:
+    """Make the reply to a message, with these bytes as its body."""
     return Message(_content(body), reply_to=message)
 
 
 def head_of(message: Message) -> ConfigRecord:
+    """The record of a question's protocol, kind, stage, fields and keying."""
     return _record(message, "head", ConfigRecord)
 
 
 def body_of(message: Message) -> bytes:
+    """The bytes that a question or a reply carries."""
     return _record(message, "body", ArrayRecord)["bytes"].data
 
 

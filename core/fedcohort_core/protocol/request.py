@@ -65,4 +65,6 @@ class Request(BaseModel):
     @cache
     def array_fields(cls) -> frozenset[str]:
         """The names of the fields that travel as arrays, and not as JSON."""
-        return frozenset(n for n, f in cls.model_fields.items() if f.annotation is np.ndarray)
+        return frozenset(
+            name for name, field in cls.model_fields.items() if field.annotation is np.ndarray
+        )

@@ -7,7 +7,8 @@ from fedcohort_core.protocol.plan import plan
 from fedcohort_core.protocol.refusals import Refusal
 from fedcohort_core.study.study import Study
 
-SERVICE, METHOD = "fedcohort.Grid", "Connect"
+SERVICE = "fedcohort.Grid"
+METHOD = "Connect"
 CLIENT_KEY = "fedcohort-client"
 _SLACK = 2**25
 
@@ -23,7 +24,10 @@ KEEPALIVE = [
 
 
 def message_limit(study: Study) -> int:
-    """Bytes that no message of the study reaches: a request is at most a few replies' worth."""
+    """A size in bytes that no message of the study reaches.
+
+    A request is at most a few replies' worth.
+    """
     largest_reply = max(release.size for release in plan(study).values())
     return max(12 * largest_reply + _SLACK, study.largest_letter)
 

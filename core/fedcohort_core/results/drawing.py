@@ -44,6 +44,8 @@ _STYLE: dict[Any, Any] = {
 
 
 def as_svg[**P](draw: Callable[P, Figure | None]) -> Callable[P, str | None]:
+    """Make a function that draws a figure use the house style, and return SVG text."""
+
     @wraps(draw)
     def render(*args: P.args, **kwargs: P.kwargs) -> str | None:
         with mpl.rc_context(_STYLE), warnings.catch_warnings():
@@ -52,20 +54,23 @@ def as_svg[**P](draw: Callable[P, Figure | None]) -> Callable[P, str | None]:
             if (figure := draw(*args, **kwargs)) is None:
                 return None
             text = io.StringIO()
-            blank = dict.fromkeys(("Date", "Creator", "Format", "Type"))
-            figure.savefig(text, format="svg", bbox_inches="tight", pad_inches=0.15, metadata=blank)
+            no_metadata = dict.fromkeys(("Date", "Creator", "Format", "Type"))
+            figure.savefig(
+                text, format="svg", bbox_inches="tight", pad_inches=0.15, metadata=no_metadata
+            )
             return text.getvalue()
 
     return render
 
 
 def short(name: str, most: int = _LINE) -> str:
+    """Cut the middle out of a name that is longer than `most` characters."""
     name = "".join(character for character in name if character.isprintable())
     return name if len(name) <= most else f"{name[: most - 12]}{_CUT}{name[-10:]}"
 
 
 def short_labels(names: Sequence[str], most: int = _LINE) -> list[str]:
-    """Names cut to about `most` characters. Those that would look alike show where they differ."""
+    """Cut names to about `most` characters. Those that would look alike show where they differ."""
     alike: dict[str, list[str]] = {}
     for name in names:
         alike.setdefault(short(name, most), []).append(name)
@@ -73,15 +78,22 @@ def short_labels(names: Sequence[str], most: int = _LINE) -> list[str]:
     for name in names:
         label = short(name, most)
         if len(fellows := alike[label]) > 1:
-            shared = takewhile(lambda letters: len(set(letters)) == 1, zip(*fellows, strict=False))
-            start = max(len(list(shared)) - 4, 0)
-            label = short(name[: most // 3] + _CUT + name[start : start + most // 2] + _CUT, most)
+            common_prefix = takewhile(
+                lambda letters: len(set(letters)) == 1, zip(*fellows, strict=False)
+            )
+            start = max(len(list(common_prefix)) - 4, 0)
+            beginning = name[: most // 3]
+            difference = name[start : start + most // 2]
+            label = short(beginning + _CUT + difference + _CUT, most)
         labels.append(f"{label} ({len(labels) + 1})" if label in labels else label)
     return labels
 
 
 def rows_figure(labels: Sequence[str], panels: int, pitch: float) -> tuple[Figure, list[Axes]]:
-    """Panels that share one labelled row for each label, the first on top."""
+    """Make a figure whose panels share one row for each label, the first on top.
+
+    pitch: the least height of a row, in inches.
+    """
     lines = [textwrap.wrap(label, _LINE) or [""] for label in short_labels(labels, 56)]
     pitch = max(pitch, 0.16 * max(map(len, lines)))
     figure = Figure((WIDTH - 1.2, pitch * (len(labels) + 1)))

@@ -14,12 +14,14 @@ def variable(study: Study, column: str) -> str:
 
 
 def with_unit(study: Study, column: str) -> str:
-    described, name = _described(study, column), variable(study, column)
+    """The label of a feature or of the outcome, with its unit in brackets if it has one."""
+    described = _described(study, column)
+    name = variable(study, column)
     return f"{name} ({described.unit})" if described and described.unit else name
 
 
 def outcome(study: Study) -> str:
-    """A cohort's column is always called "outcome", so its events say more."""
+    """The outcome's name. A cohort's column is always "outcome", so its events say more."""
     if study.cohort and not study.outcome.label:
         return " or ".join(study.cohort.outcome.events)
     return variable(study, study.outcome.column)
@@ -27,7 +29,8 @@ def outcome(study: Study) -> str:
 
 def subgroups(study: Study) -> dict[str, str]:
     """Each subgroup's name by its key, such as "Age (years): <65" for "age=<65"."""
-    columns, names = list(study.features), {}
+    columns = list(study.features)
+    names = {}
     for subgroup in study.subgroups:
         column = columns[subgroup.feature]
         level = subgroup.name.removeprefix(f"{column}=")
@@ -40,8 +43,9 @@ def terms(study: Study) -> dict[str, str]:
     by_feature = {column: _terms_of(study, column) for column in study.features}
     names = {"(intercept)": "(intercept)"}
     for left, right in study.preprocessing.interactions:
-        for first, second in product(by_feature[left].items(), by_feature[right].items()):
-            names[f"{first[0]}:{second[0]}"] = f"{first[1]} \N{MULTIPLICATION SIGN} {second[1]}"
+        pairs = product(by_feature[left].items(), by_feature[right].items())
+        for (left_term, left_name), (right_term, right_name) in pairs:
+            names[f"{left_term}:{right_term}"] = f"{left_name} \N{MULTIPLICATION SIGN} {right_name}"
     if study.preprocessing.missing_indicators:
         names |= {f"{name} missing": f"{variable(study, name)} missing" for name in study.features}
     for feature_terms in by_feature.values():
@@ -56,7 +60,9 @@ def terms(study: Study) -> dict[str, str]:
 
 
 def _terms_of(study: Study, column: str) -> dict[str, str]:
-    feature, name = study.features[column], with_unit(study, column)
+    """Name one feature's terms, by their keys in the results."""
+    feature = study.features[column]
+    name = with_unit(study, column)
     if isinstance(feature, Category):
         levels = list(map(label, feature.levels))
     elif isinstance(feature.bins, int):
@@ -65,11 +71,13 @@ def _terms_of(study: Study, column: str) -> dict[str, str]:
         levels = bands(feature.bins)
     else:
         knots = len(feature.spline) if isinstance(feature.spline, list) else feature.spline or 0
-        primes = ["'" * order for order in range(1, knots - 1)]
-        return {column: name} | {column + own: variable(study, column) + own for own in primes}
+        suffixes = ["'" * order for order in range(1, knots - 1)]
+        return {column: name} | {
+            column + suffix: variable(study, column) + suffix for suffix in suffixes
+        }
     return {f"{column}={level}": f"{name}: {level} vs {levels[0]}" for level in levels[1:]}
 
 
 def _described(study: Study, column: str) -> Number | Category | Outcome | None:
-    """A scan has no entry among the features."""
+    """The study's entry for a column. A scan has none among the features."""
     return study.outcome if column == study.outcome.column else study.features.get(column)

@@ -32,7 +32,10 @@ def write(
 
 @contextmanager
 def reading(card: Path, read_study: StudyReader) -> Iterator[tuple[dict[str, Any], Study, Arrays]]:
-    """The facts, the study and the tensors. What the block cannot make sense of is damage too."""
+    """Read a model's facts, study and tensors, for a `with` block.
+
+    An error in the block is reported as damage to the model, like one in reading it.
+    """
     text = read_text(card)
     try:
         facts = json.loads(text)

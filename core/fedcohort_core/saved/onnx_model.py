@@ -18,8 +18,11 @@ from fedcohort_core.study import splines
 from fedcohort_core.study.dictionary import Category, Number, label, spelling
 from fedcohort_core.study.encoding import Curve
 
-_OPSETS, _IR_VERSION = {"": 20, "ai.onnx.ml": 3}, 9
-_MISSING, _UNKNOWN = -1, -2
+_OPSETS = {"": 20, "ai.onnx.ml": 3}
+_IR_VERSION = 9
+# A category's codes for cells that are no level.
+_MISSING = -1
+_UNKNOWN = -2
 
 
 class Graph:
@@ -32,20 +35,25 @@ class Graph:
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[onnx.TensorProto] = []
         reserved = set(taken)
-        self._names = (name for at in itertools.count() if (name := f"_{at}") not in reserved)
+        self._names = (
+            name for number in itertools.count() if (name := f"_{number}") not in reserved
+        )
 
     def __call__(self, operator: str, *inputs: Any, **attributes: Any) -> str:
-        names = [own if isinstance(own, str) else self._constant(own) for own in inputs]
+        names = [value if isinstance(value, str) else self._constant(value) for value in inputs]
         self.nodes.append(helper.make_node(operator, names, [next(self._names)], **attributes))
         return str(self.nodes[-1].output[0])
 
     def columns(self, values: str, chosen: Any) -> str:
+        """Select the columns of `values` at the chosen positions."""
         return self("Gather", values, np.array(chosen, np.int64), axis=1)
 
     def number(self, flags: str) -> str:
+        """Turn true and false into 1 and 0."""
         return self("Cast", flags, to=TensorProto.DOUBLE)
 
     def outside(self, values: str, low: Any, high: Any) -> str:
+        """Flag the values that are below `low` or above `high`."""
         return self("Or", self("Less", values, low), self("Greater", values, high))
 
     def _constant(self, value: Any) -> str:
@@ -54,9 +62,12 @@ class Graph:
 
 
 def to_onnx(saved: SavedModel) -> bytes:
-    """The content of the model's .onnx file."""
-    study, graph = saved.study, Graph(list(saved.study.features))
-    columns, refused, inputs = [], list[str](), []
+    """Build the content of the model's .onnx file."""
+    study = saved.study
+    graph = Graph(list(study.features))
+    inputs = []
+    columns = []
+    refused: str | None = None
     for name, feature in study.features.items():
         missing = [*study.missing, *feature.missing]
         if isinstance(feature, Number):
@@ -67,15 +78,18 @@ def to_onnx(saved: SavedModel) -> bytes:
         inputs.append(helper.make_tensor_value_info(name, kind, ["row"]))
         columns.append(graph("Unsqueeze", column, np.array([1])))
         if feature.invalid == "error":
-            refused = [graph("Or", *refused, invalid) if refused else invalid]
-    risk = _risk(graph, saved, _terms(graph, saved, graph("Concat", *columns, axis=1)))
+            refused = graph("Or", refused, invalid) if refused else invalid
+    values = graph("Concat", *columns, axis=1)
+    risk = _risk(graph, saved, _terms(graph, saved, values))
     if refused:
-        risk = graph("Where", graph("Unsqueeze", *refused, np.array([1])), np.nan, risk)
-    if (outputs := len(study.outcome.prediction_names)) == 1:
+        risk = graph("Where", graph("Unsqueeze", refused, np.array([1])), np.nan, risk)
+    outputs = len(study.outcome.prediction_names)
+    if outputs == 1:
         graph("Squeeze", risk, np.array([1]))
-    graph.nodes[-1].output[0] = name = "risk" + "_" * ("risk" in study.features)
+    output_name = "risk_" if "risk" in study.features else "risk"
+    graph.nodes[-1].output[0] = output_name
     shape: list[str | int] = ["row", outputs] if outputs > 1 else ["row"]
-    output = helper.make_tensor_value_info(name, TensorProto.DOUBLE, shape)
+    output = helper.make_tensor_value_info(output_name, TensorProto.DOUBLE, shape)
     model = helper.make_model(
         helper.make_graph(graph.nodes, saved.name, inputs, [output], graph.constants),
         opset_imports=[helper.make_opsetid(*opset) for opset in _OPSETS.items()],
@@ -88,31 +102,25 @@ def to_onnx(saved: SavedModel) -> bytes:
 
 
 def _number(graph: Graph, values: str, feature: Number, missing: list[Any]) -> tuple[str, str]:
-    """The values with NaN for missing, and which were invalid."""
-    for code in (code for code in map(spelling, missing) if isinstance(code, float)):
-        values = graph("Where", graph("Equal", values, code), np.nan, values)
+    """Add the nodes that read a number. Returns its values, NaN if missing, and invalid flags."""
+    for code in map(spelling, missing):
+        if isinstance(code, float):
+            values = graph("Where", graph("Equal", values, code), np.nan, values)
     invalid = graph.outside(values, *map(float, feature.range))
     return graph("Where", invalid, np.nan, values), invalid
 
 
 def _category(graph: Graph, cells: str, feature: Category, missing: list[Any]) -> tuple[str, str]:
-    """As `_number`. ONNX cannot fold case without a locale, so the usual spellings are listed."""
+    """Add the nodes that read a category. Returns its codes, NaN if missing, and invalid flags."""
     listed = [
         *((value, _MISSING) for value in ("", *missing)),
         *zip(feature.levels, itertools.count()),
     ]
     codes = {"nan": _MISSING}
     for value, code in listed:
-        text, plain = label(value), spelling(value)
-        forms = [text.lower(), text.upper(), text.title(), text.capitalize()]
-        if isinstance(plain, float):
-            forms += [repr(plain), repr(plain).removesuffix(".0")]
-            forms += [
-                case(str(bool(plain))) for case in (str, str.lower, str.upper) if plain in (0, 1)
-            ]
-        codes |= dict.fromkeys(forms, code)
+        codes |= dict.fromkeys(_usual_spellings(value), code)
     codes |= {label(value): code for value, code in listed}
-    found = graph(
+    encoded = graph(
         "LabelEncoder",
         cells,
         domain="ai.onnx.ml",
@@ -120,30 +128,50 @@ def _category(graph: Graph, cells: str, feature: Category, missing: list[Any]) -
         values_int64s=list(codes.values()),
         default_int64=_UNKNOWN,
     )
-    values = graph("Where", graph("Less", found, 0), np.nan, graph.number(found))
-    return values, graph("Equal", found, _UNKNOWN)
+    values = graph("Where", graph("Less", encoded, 0), np.nan, graph.number(encoded))
+    return values, graph("Equal", encoded, _UNKNOWN)
+
+
+def _usual_spellings(value: Any) -> list[str]:
+    """List the ways in which a value is often written. ONNX cannot fold case without a locale."""
+    text = label(value)
+    spellings = [text.lower(), text.upper(), text.title(), text.capitalize()]
+    number = spelling(value)
+    if isinstance(number, float):
+        spellings += [repr(number), repr(number).removesuffix(".0")]
+        if number in (0, 1):
+            boolean = str(bool(number))
+            spellings += [boolean, boolean.lower(), boolean.upper()]
+    return spellings
 
 
 def _terms(graph: Graph, saved: SavedModel, values: str) -> str:
-    """As `Encoding.encode`."""
-    encoding, rules, usable = saved.study.encoding, saved.study.preprocessing, values
+    """Add the nodes that turn the features' values into terms, as `Encoding.encode` does."""
+    encoding = saved.study.encoding
+    rules = saved.study.preprocessing
+    usable = values
     if rules.outliers:
         low, high = encoding.limits(saved.quantiles)
         for operator, limit in (("Less", low), ("Greater", high)):
-            beyond = limit if rules.outlier_action == "clip" else np.nan
-            usable = graph("Where", graph(operator, usable, limit), beyond, usable)
-    terms, level = graph.columns(usable, encoding.source), np.array(encoding.level, float)
+            replacement = limit if rules.outlier_action == "clip" else np.nan
+            usable = graph("Where", graph(operator, usable, limit), replacement, usable)
+    terms = graph.columns(usable, encoding.source)
+    level = np.array(encoding.level, float)
     indicators = _unless_missing(graph, terms, graph("Equal", terms, level))
     blocks = [graph("Where", level > 0, indicators, terms)]
-    order, width = np.arange(len(level)), len(level)
+    # A graph cannot assign to columns, so each curve's block is appended and then gathered.
+    order = np.arange(len(level))
+    width = len(level)
     for curve in encoding.curves:
-        at = curve.at(saved.quantiles)
-        size, column = len(order[curve.terms]), graph.columns(usable, [curve.feature])
+        column = graph.columns(usable, [curve.feature])
         if curve.is_spline:
             column = _imputed(graph, saved, column, [curve.start - 1])
-        blocks.append(_curve(graph, column, curve, at))
-        order[curve.terms], width = width + np.arange(size), width + size
-    parts = [terms := graph.columns(graph("Concat", *blocks, axis=1), order)]
+        blocks.append(_curve(graph, column, curve, curve.at(saved.quantiles)))
+        term_count = len(order[curve.terms])
+        order[curve.terms] = width + np.arange(term_count)
+        width += term_count
+    terms = graph.columns(graph("Concat", *blocks, axis=1), order)
+    parts = [terms]
     if encoding.products:
         sides = map(list, zip(*encoding.products, strict=True))
         factors = (_imputed(graph, saved, graph.columns(terms, side), side) for side in sides)
@@ -154,21 +182,25 @@ def _terms(graph: Graph, saved: SavedModel, values: str) -> str:
 
 
 def _imputed(graph: Graph, saved: SavedModel, columns: str, terms: list[int]) -> str:
+    """Add the nodes that fill the gaps in those terms' columns, before others are built on them."""
     if saved.imputes_built_terms:
         return columns
     return graph("Where", graph("IsNaN", columns), saved.mean[terms], columns)
 
 
-def _curve(graph: Graph, column: str, curve: Curve, at: Array) -> str:
+def _curve(graph: Graph, column: str, curve: Curve, points: Array) -> str:
+    """Add the nodes for a number's spline or bins. points: its knots or cuts."""
     if curve.is_spline:
-        knots, unit, linear, cubic = splines.basis(at)
-        beyond = graph("Div", graph("Sub", column, knots), unit)
-        ramps = graph("Relu", beyond)
+        knots, span, linear, cubic = splines.basis(points)
+        distances = graph("Div", graph("Sub", column, knots), span)
+        ramps = graph("Relu", distances)
         cubes = graph("Mul", ramps, graph("Mul", ramps, ramps))
-        line = graph("Add", graph("Mul", graph.columns(beyond, [0]), linear[1]), linear[0])
+        line = graph("Add", graph("Mul", graph.columns(distances, [0]), linear[1]), linear[0])
         return graph("Add", line, graph("MatMul", cubes, cubic))
-    lower, upper = ("Greater", "LessOrEqual") if curve.is_learnt else ("GreaterOrEqual", "Less")
-    inside = graph("And", graph(lower, column, at), graph(upper, column, np.append(at[1:], np.inf)))
+    above = "Greater" if curve.is_learnt else "GreaterOrEqual"
+    below = "LessOrEqual" if curve.is_learnt else "Less"
+    upper_cuts = np.append(points[1:], np.inf)
+    inside = graph("And", graph(above, column, points), graph(below, column, upper_cuts))
     return _unless_missing(graph, column, inside)
 
 
@@ -177,6 +209,7 @@ def _unless_missing(graph: Graph, values: str, flags: str) -> str:
 
 
 def _risk(graph: Graph, saved: SavedModel, terms: str) -> str:
+    """Add the nodes that standardise and impute the terms, and turn them into predictions."""
     inputs = graph("Mul", graph("Sub", terms, saved.mean), saved.factor)
     inputs = graph("Where", graph("IsNaN", inputs), 0.0, inputs)
     scores = saved.family.onnx_scores(graph, saved.study, saved.weights.astype(float), inputs)

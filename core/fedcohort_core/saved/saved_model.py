@@ -48,10 +48,17 @@ class SavedModel:
 
     @classmethod
     def of(cls, study: Study, name: str, weights: Array, scaling: Scaling) -> Self:
-        """The model with the weights of replicate 0, and its means and spreads as they are."""
-        prevalence = blur(scaling.prevalence[0].clip(0), 2)
-        learnt = scaling.mean[0], scaling.factor[0], scaling.quantiles[0], prevalence
-        return cls(study, name, weights, *learnt, scaling.imputes_built_terms)
+        """Make the model from the weights of replicate 0, with its means and spreads unrounded."""
+        return cls(
+            study,
+            name,
+            weights,
+            mean=scaling.mean[0],
+            factor=scaling.factor[0],
+            quantiles=scaling.quantiles[0],
+            prevalence=blur(scaling.prevalence[0].clip(0), 2),
+            imputes_built_terms=scaling.imputes_built_terms,
+        )
 
     def rounded(self, rows: float) -> Self:
         """The model with means and spreads too coarse to tell how many patients they are over.
@@ -74,9 +81,13 @@ class SavedModel:
     @property
     def scaling(self) -> Scaling:
         """Its preprocessing as one replicate's, whose classes have the prevalence but no size."""
-        classes = self.prevalence * 1e6
-        learnt = self.mean[None], self.factor[None], self.quantiles[None], classes[None]
-        return Scaling(*learnt, imputes_built_terms=self.imputes_built_terms)
+        return Scaling(
+            mean=self.mean[None],
+            factor=self.factor[None],
+            quantiles=self.quantiles[None],
+            classes=self.prevalence[None] * 1e6,
+            imputes_built_terms=self.imputes_built_terms,
+        )
 
     @property
     def may_misimpute(self) -> bool:
@@ -84,7 +95,7 @@ class SavedModel:
         return self.imputes_built_terms and bool(self.study.encoding.is_built.any())
 
     def count_misimputed(self, values: Array) -> int:
-        """The rows whose risk is affected by `imputes_built_terms`. values: [row, feature]."""
+        """Count the rows whose risk `imputes_built_terms` affects. values: [row, feature]."""
         if not self.may_misimpute:
             return 0
         return int(self.study.encoding.lacks_a_part(values, self.quantiles).sum())
@@ -96,14 +107,16 @@ class SavedModel:
     def scores(self, values: Array) -> Array:
         """The model's scores, [row, output], for the features' values, [row, feature]."""
         study = self.study
-        size = max(1, _SLAB_VALUES // self.family.count_values_a_row(study))
+        slab_rows = max(1, _SLAB_VALUES // self.family.count_values_a_row(study))
         scores = np.empty((len(values), study.outcome.outputs))
         weights = self.weights.astype(float)
         fill = None if self.imputes_built_terms else self.mean
-        for start in range(0, len(values), size):
-            terms = study.encoding.encode(values[start : start + size], self.quantiles, mean=fill)
+        for start in range(0, len(values), slab_rows):
+            terms = study.encoding.encode(
+                values[start : start + slab_rows], self.quantiles, mean=fill
+            )
             inputs = standardise(terms, self.mean, self.factor)
-            scores[start : start + size] = self.family.scores(study, weights, inputs)
+            scores[start : start + slab_rows] = self.family.scores(study, weights, inputs)
         return scores
 
     def save(self, folder: Path) -> None:

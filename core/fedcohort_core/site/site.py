@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -28,6 +28,13 @@ class Memory(Protocol):
 
     def __getitem__(self, key: str, /) -> Arrays: ...
     def __setitem__(self, key: str, arrays: Arrays, /) -> None: ...
+
+
+class _Cached(NamedTuple):
+    """A value, with the key that it was made for."""
+
+    key: Hashable
+    value: Any
 
 
 class Site:
@@ -67,7 +74,7 @@ class Site:
         self.randomness: Randomness | None = None
         self.shared_key = b""
         self._inputs: dict[int, Array] = {}
-        self._slots: dict[str, tuple[Hashable, Any]] = {}
+        self._slots: dict[str, _Cached] = {}
 
     @cached_property
     def truth(self) -> Array:
@@ -77,7 +84,9 @@ class Site:
     @cached_property
     def shared_terms(self) -> Array | None:
         """The terms that all replicates share, [row, term]; or None if each builds its own."""
-        encoding, values, no_quantiles = self.study.encoding, self.rows.values, np.empty(0)
+        encoding = self.study.encoding
+        values = self.rows.values
+        no_quantiles = np.empty(0)
         if encoding.targets or self.study.preprocessing.impute == "knn":
             return None
         if encoding.lacks_a_part(values, no_quantiles).any():
@@ -98,7 +107,8 @@ class Site:
         """
         if self.shared_terms is not None:
             return self.shared_terms[rows]
-        training, filled = self.roles[replicate] != TEST, None
+        training = self.roles[replicate] != TEST
+        filled = None
         if self.study.preprocessing.impute == "knn" and training[rows].any():
             filled = self._neighbours.fill(training)[rows]
         return self.study.encoding.encode(
@@ -107,13 +117,14 @@ class Site:
 
     def inputs(self, replicate: int, rows: Array | slice = slice(None)) -> Array:
         """What a replicate's model is given: its terms standardised and imputed, [row, term]."""
-        scaling, mean = self.scaling, self.scaling.mean[replicate]
+        scaling = self.scaling
+        mean = scaling.mean[replicate]
         fill = None if scaling.imputes_built_terms else mean
         terms = self.terms(replicate, scaling.quantiles, rows, fill)
         return standardise(terms, mean, scaling.factor[replicate])
 
     def kept_inputs(self, replicate: int) -> Array:
-        """`inputs` in single precision, kept for as many replicates as a budget allows."""
+        """A replicate's inputs in single precision, which are cached while a budget lasts."""
         if (inputs := self._inputs.get(replicate)) is None:
             inputs = self.inputs(replicate).astype(np.float32)
             if len(self._inputs) * inputs.size < _CACHED_VALUES:
@@ -156,11 +167,13 @@ class Site:
         return site
 
     def cached[T](self, slot: str, key: Hashable, make: Callable[[], T]) -> T:
-        """What `make` returns, kept until the slot is asked for another key."""
-        if slot not in self._slots or self._slots[slot][0] != key:
-            self._slots.pop(slot, None)
-            self._slots[slot] = key, make()
-        return self._slots[slot][1]  # type: ignore[no-any-return]
+        """Return what `make` makes, and keep it until the slot is asked for another key."""
+        if slot in self._slots and self._slots[slot].key != key:
+            # First, so that the old value and the new are never both in memory.
+            del self._slots[slot]
+        if slot not in self._slots:
+            self._slots[slot] = _Cached(key, make())
+        return self._slots[slot].value  # type: ignore[no-any-return]
 
     def forget(self, slot: str) -> None:
         """Drop what `cached` keeps in that slot."""

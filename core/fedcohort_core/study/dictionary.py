@@ -20,19 +20,24 @@ Value = Annotated[Any, PlainValidator(_cell_value)]
 
 
 def spelling(value: object) -> str | float:
-    """What is left of a cell without letter case, outer spaces, or 1 against 1.0 against TRUE."""
+    """Reduce a cell to what it is compared by.
+
+    Letter case and outer spaces don't count, and 1, 1.0 and TRUE are all the same number.
+    """
     text = " ".join(str(value).split()).casefold()
     if text in ("false", "true"):
         return float(text == "true")
+    # A code as a spreadsheet with decimal commas shows it, such as 1,00.
+    with_point = re.sub(r"^(-?\d+),(\d{1,2})$", r"\1.\2", text) if "," in text else text
     try:
-        # A code as a spreadsheet with decimal commas shows it, such as 1,00.
-        number = float(re.sub(r"^(-?\d+),(\d{1,2})$", r"\1.\2", text) if "," in text else text)
+        number = float(with_point)
     except ValueError:
         return text
     return number if abs(number) < 2**53 and "_" not in text else text
 
 
 def label(value: object) -> str:
+    """Write a value as text, with true and false as TOML spells them."""
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
@@ -48,12 +53,14 @@ Wording = Annotated[str, Field(min_length=1, max_length=200)]
 
 
 def bands(cuts: list[float]) -> list[str]:
-    """Names for the intervals between cuts. A cut belongs to the interval above it."""
+    """Name the intervals between cuts. A cut belongs to the interval above it."""
     middle = [f"{low:.12g} to <{high:.12g}" for low, high in pairwise(cuts)]
     return [f"<{cuts[0]:.12g}", *middle, f"{cuts[-1]:.12g}+"]
 
 
 class Number(Settings):
+    """A numeric feature, which enters a model as it is, in bins or as a spline."""
+
     type: Literal["number"]
     range: list[float] = Field(
         min_length=2, max_length=2, description="The lowest and highest value."
@@ -78,15 +85,13 @@ class Number(Settings):
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
-        if not -1e100 < self.range[0] <= self.range[1] < 1e100:
+        lowest, highest = self.range
+        if not -1e100 < lowest <= highest < 1e100:
             raise ValueError("range must be [lowest, highest], within -1e100 to 1e100.")
-        if self.fill is not None and not self.range[0] <= self.fill <= self.range[1]:
+        if self.fill is not None and not lowest <= self.fill <= highest:
             raise ValueError("fill must be within the range.")
         for points in (self.bins, self.spline):
-            if (
-                isinstance(points, list)
-                and not self.range[0] <= points[0] <= points[-1] <= self.range[1]
-            ):
+            if isinstance(points, list) and not lowest <= points[0] <= points[-1] <= highest:
                 raise ValueError("bins and spline must be within the range.")
         if self.bins is not None and self.spline is not None:
             raise ValueError("choose bins or spline, not both.")
@@ -99,6 +104,8 @@ class Number(Settings):
 
 
 class Category(Settings):
+    """A feature that takes one of a list of levels."""
+
     type: Literal["category"]
     levels: list[Value] = Field(min_length=1, description="Its values. The first is the reference.")
     fill: Value | None = Field(
@@ -129,6 +136,8 @@ Values = Annotated[list[Value], Field(min_length=1)]
 
 
 class Preprocessing(Settings):
+    """The [preprocessing] table: missing values, outliers and interactions."""
+
     incomplete_rows: Literal["keep", "drop"] = Field(
         "keep", description="For a row that lacks a feature or the outcome."
     )
@@ -156,8 +165,8 @@ class Preprocessing(Settings):
     def _coherent(self) -> Self:
         if self.outliers and not 0 < self.outliers[0] < 50 < self.outliers[-1] < 100:
             raise ValueError("outliers must be a low and a high percentile, such as [0.5, 99.5].")
-        gaps = self.max_missing < 1 or self.impute == "knn" or self.missing_indicators
-        if self.incomplete_rows == "drop" and gaps:
+        handles_missing = self.max_missing < 1 or self.impute == "knn" or self.missing_indicators
+        if self.incomplete_rows == "drop" and handles_missing:
             raise ValueError(
                 'incomplete_rows = "drop" leaves nothing missing, so remove max_missing, impute '
                 "and missing_indicators. Leave a sparse feature out of the study instead."
@@ -166,7 +175,7 @@ class Preprocessing(Settings):
 
 
 def require_distinct(values: list[Any], where: str) -> None:
-    """Raises ValueError if two of the values would be read from the same cell."""
+    """Raise ValueError if two of the values would be read from the same cell."""
     seen = set()
     for value in values:
         # Two texts such as the codes "250.1" and "250.10" may both be levels.

@@ -1,6 +1,7 @@
 """The [validation] and [report] tables of a study."""
 
 import math
+from itertools import pairwise
 from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
@@ -12,16 +13,22 @@ MAX_REPEATS = 2_000
 
 
 class Split(Settings):
+    """A fixed split into training and test rows, which a column of the data marks."""
+
     column: str = Field(min_length=1, description="The column that marks the test rows.")
     test: list[Value] = Field(min_length=1, description="Its values for a test row.")
 
 
 class Bands(Settings):
+    """Subgroups that are the intervals between cuts of a numeric feature."""
+
     feature: str = Field(description="A number.")
     cuts: Cuts = Field(description="Each belongs to the band above it.")
 
 
 class Validation(Settings):
+    """The [validation] table: how models are tested, and what they are compared with."""
+
     test_fraction: float = Field(
         0.3, gt=0, lt=1, description="Of each site's patients, stratified by outcome."
     )
@@ -53,12 +60,15 @@ class Validation(Settings):
     @model_validator(mode="after")
     def _one_way_to_split(self) -> Self:
         given = self.model_fields_set
-        if self.split and ("test_fraction" in given or ("repeats" in given and self.repeats > 1)):
+        asks_for_repeats = "repeats" in given and self.repeats > 1
+        if self.split and ("test_fraction" in given or asks_for_repeats):
             raise ValueError("split fixes the test rows, so remove test_fraction and repeats.")
         return self
 
 
 class Report(Settings):
+    """The [report] table: what the report shows."""
+
     table_one: bool = Field(True, description="False asks no site for its counts and quartiles.")
     target_accuracy: float | None = Field(
         None,
@@ -82,24 +92,24 @@ class Subgroup(NamedTuple):
 
 
 def subgroups_of(validation: Validation, features: Features) -> list[Subgroup]:
-    found = []
+    """List the subgroups that a study names: one for each level or band of each entry."""
+    subgroups = []
     for partition, entry in enumerate(validation.subgroups):
         name = entry if isinstance(entry, str) else entry.feature
         if (feature := features.get(name)) is None:
             raise ValueError(f'the subgroup "{name}" is not a feature.')
         if isinstance(feature, Category) and isinstance(entry, str):
-            names, cuts = list(map(label, feature.levels)), range(1, len(feature.levels))
-            edges = [-math.inf, *cuts, math.inf]
+            levels = list(map(label, feature.levels))
+            edges = [-math.inf, *range(1, len(levels)), math.inf]
         elif isinstance(feature, Category) or isinstance(entry, str):
             raise ValueError(
                 f"write a category's subgroups as \"{name}\", and a number's as "
                 f'{{ feature = "{name}", cuts = [...] }}.'
             )
         else:
-            names, edges = bands(entry.cuts), [-math.inf, *entry.cuts, math.inf]
-        index = list(features).index(name)
-        found += [
-            Subgroup(f"{name}={n}", index, edges[at], edges[at + 1], partition)
-            for at, n in enumerate(names)
-        ]
-    return found
+            levels = bands(entry.cuts)
+            edges = [-math.inf, *entry.cuts, math.inf]
+        position = list(features).index(name)
+        for level, (low, high) in zip(levels, pairwise(edges), strict=True):
+            subgroups.append(Subgroup(f"{name}={level}", position, low, high, partition))
+    return subgroups
