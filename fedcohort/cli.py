@@ -22,6 +22,8 @@ app = typer.Typer(
 
 
 class _Command(TyperCommand):
+    """A command whose help shows square brackets as they were written."""
+
     def get_help(self, ctx: Any) -> str:
         """typer 0.20 escapes brackets for rich even when it writes plain help."""
         return super().get_help(ctx).replace("\\[", "[")
@@ -68,13 +70,13 @@ for command in (
 
 
 def main() -> None:
-    """Exit status: 0 done, 2 the user's input is wrong, 1 anything else."""
+    """Run the command line. It exits with 0 if done, 2 if the input is wrong, and otherwise 1."""
     arguments = [argument for argument in sys.argv[1:] if argument != "--debug"]
     debug = len(arguments) < len(sys.argv) - 1
     if debug:
         logging.getLogger("fedcohort").setLevel(logging.DEBUG)
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, _interrupt)
+    for signal_number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(signal_number, _interrupt)
     try:
         app(arguments, prog_name="fedcohort")
     except (Exception, _Interrupted) as error:
@@ -91,8 +93,10 @@ def main() -> None:
 
 
 class _Interrupted(BaseException):
-    """Unlike KeyboardInterrupt, typer doesn't turn it into a silent exit."""
+    """A signal to stop. Unlike KeyboardInterrupt, typer doesn't turn it into a silent exit."""
 
 
-def _interrupt(number: int, _frame: object) -> None:
-    raise _Interrupted("Interrupted by Ctrl-C." if number == signal.SIGINT else "Told to stop.")
+def _interrupt(signal_number: int, _frame: object) -> None:
+    raise _Interrupted(
+        "Interrupted by Ctrl-C." if signal_number == signal.SIGINT else "Told to stop."
+    )

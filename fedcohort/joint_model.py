@@ -16,8 +16,9 @@ from fedcohort_strategies.studies import load_share
 
 
 class JointModel(Classifier):
-    """Each method takes the parties' tables by their names, or one table with all the columns.
+    """A vertical model with both parties' shares.
 
+    Each method takes the parties' tables by their names, or one table with all the columns.
     There is a result for each of the holder's rows: NaN if the partner doesn't have the patient.
     """
 
@@ -35,6 +36,7 @@ class JointModel(Classifier):
 
     @staticmethod
     def shares_in(folder: Path) -> list[Path]:
+        """Find the folders of shares: this folder itself, or those directly in it."""
         return [card.parent for card in (*folder.glob(CARD), *sorted(folder.glob(f"*/{CARD}")))]
 
     def write_predictions(self, data: Any, out: Path) -> int:
@@ -45,19 +47,21 @@ class JointModel(Classifier):
         return len(risks)
 
     def _risks(self, data: Any) -> Array:
-        return self._predicted(data)[1]
+        _, risks = self._predicted(data)
+        return risks
 
     def _predicted(self, data: Any) -> tuple[list[str], Array]:
+        """Have both parties predict in this process. Returns the identifiers and the risks."""
         study = self._study
         study.require_extra()
         from fedcohort.simulating.site_data import read_parties
         from fedcohort_strategies.designs.vertical import conversation, prediction
 
         rows = read_parties(study, data, self._mappings)
-        first, second = (
-            (Party(study, n, rows[n], b""), self._shares[n]) for n in (study.holder, study.partner)
-        )
+        holder = Party(study, study.holder, rows[study.holder], b"")
+        partner = Party(study, study.partner, rows[study.partner], b"")
         risks, _ = conversation.converse(
-            partial(prediction.as_holder, *first), partial(prediction.as_partner, *second)
+            partial(prediction.as_holder, holder, self._shares[study.holder]),
+            partial(prediction.as_partner, partner, self._shares[study.partner]),
         )
         return rows[study.holder].identifiers, risks

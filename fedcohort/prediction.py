@@ -35,8 +35,8 @@ class Classifier(ABC):
         self._title = f"{name!r} of study {study.name!r}"
         classes = np.array(list(cast(Classes, study.outcome).classes or [0, 1]))
         # scikit-learn's scorers take the columns of `predict_proba` to be in sorted order.
-        self._sorted = np.argsort(classes)
-        self.classes_ = classes[self._sorted]
+        self._class_order = np.argsort(classes)
+        self.classes_ = classes[self._class_order]
         self.feature_names_in_ = np.array(features, dtype=object)
         self.n_features_in_ = len(features)
 
@@ -44,33 +44,39 @@ class Classifier(ABC):
         return f"<fedcohort model {self._title}>"
 
     def risk(self, data: Any) -> Array:
-        """[row]: the risk of the positive class; or [row, class], in the study's order."""
+        """Predict the risk of the positive class, [row]; or of each, [row, class].
+
+        Several classes are in the study's order.
+        """
         risks = self._risks(data)
         return risks[:, 0] if risks.shape[1] == 1 else risks
 
     def predict_proba(self, data: Any) -> Array:
-        """[row, class], in the order of `classes_`, which is sorted."""
+        """Predict each class's probability, [row, class], in the sorted order of `classes_`."""
         risk = self.risk(data)
         by_class = np.column_stack([1 - risk, risk]) if risk.ndim == 1 else risk
-        return by_class[:, self._sorted]
+        return by_class[:, self._class_order]
 
     def predict(self, data: Any) -> Array:
-        """[row]: the likeliest of `classes_`."""
+        """Predict the likeliest of `classes_` for each row."""
         if np.isnan(risks := self.predict_proba(data)).any():
             raise InputError("Some patients have no risk, since one party doesn't have them.")
         return np.asarray(self.classes_[risks.argmax(axis=1)])
 
     def score(self, data: Any, y: Any) -> float:
-        """The accuracy. y: of `classes_`."""
+        """Measure the accuracy against `y`, whose values are among `classes_`."""
         return float(np.mean(self.predict(data) == np.ravel(y)))
 
     def fit(self, data: Any = None, y: Any = None) -> Self:
+        """Leave the model as it is, since it is frozen."""
         return self
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Return no parameters, since a saved model has none to tune."""
         return {}
 
     def set_params(self, **params: Any) -> Self:
+        """Refuse any parameter, since a saved model has none to tune."""
         if params:
             raise InputError(f"A saved model has no parameter to set, such as {min(params)}.")
         return self
@@ -82,10 +88,15 @@ class Classifier(ABC):
         from sklearn.utils import ClassifierTags, InputTags, Tags, TargetTags
 
         inputs = InputTags(allow_nan=True, categorical=True, string=True)
-        kind = {"classifier_tags": ClassifierTags(), "input_tags": inputs}
-        return Tags("classifier", TargetTags(required=False), **kind)
+        return Tags(
+            "classifier",
+            TargetTags(required=False),
+            classifier_tags=ClassifierTags(),
+            input_tags=inputs,
+        )
 
     def to_onnx(self, path: str | os.PathLike[str]) -> None:
+        """Write the model as an ONNX file, if it has such a form."""
         raise InputError("A vertical model is shared between two parties, and has no ONNX form.")
 
     @abstractmethod
@@ -94,24 +105,28 @@ class Classifier(ABC):
 
     @abstractmethod
     def _risks(self, data: Any) -> Array:
-        """[row, output]"""
+        """Predict the risks, as [row, output]."""
 
 
 class Model(Classifier):
+    """A saved model that holds all its weights, and so predicts from one table."""
+
     def __init__(self, saved: SavedModel, mapping: Given = None) -> None:
         super().__init__(saved.study, saved.name, list(saved.study.features))
-        self._saved, self._mapping = saved, read_mapping(mapping)
+        self._saved = saved
+        self._mapping = read_mapping(mapping)
         self._mapping.require_known(saved.study.columns)
 
     def write_predictions(self, data: Any, out: Path) -> int:
-        study, out = self._saved.study, Path(out)
+        study = self._saved.study
+        out = Path(out)
         require_writable(out, Path(data) if isinstance(data, str) else data)
         table = self._read(data, optional=[study.id] if study.id else [])
-        write_table(out, risk_table(study, _identifiers(study, table), self._of(table)))
+        write_table(out, risk_table(study, _identifiers(study, table), self._risks_of(table)))
         return len(table.lines)
 
     def to_onnx(self, path: str | os.PathLike[str]) -> None:
-        """The graph takes the study's spellings and units, whatever the mapping."""
+        """Write the model as ONNX, in the study's spellings and units whatever the mapping."""
         from fedcohort_core import files
         from fedcohort_core.saved import onnx_model
 
@@ -120,7 +135,7 @@ class Model(Classifier):
         files.create(Path(path), onnx_model.to_onnx(self._saved))
 
     def _risks(self, data: Any) -> Array:
-        return self._of(self._read(data))
+        return self._risks_of(self._read(data))
 
     def _read(self, data: Any, optional: Sequence[str] = ()) -> Table:
         study = self._saved.study
@@ -130,7 +145,7 @@ class Model(Classifier):
             data = pd.DataFrame(data, columns=list(study.features))
         return read_table(as_source(data), list(study.features), optional, mapping=self._mapping)
 
-    def _of(self, table: Table) -> Array:
+    def _risks_of(self, table: Table) -> Array:
         converter = Converter(self._saved.study, table)
         values = converter.values()
         converter.raise_problems()
@@ -148,7 +163,7 @@ def _identifiers(study: Study, table: Table) -> Any:
     if study.id in table.columns:
         return table.columns[study.id]
     name = table.mapping.of(study.id).name or study.id
-    unread = {column_key(own): own for own in table.unread}
+    unread = {column_key(column): column for column in table.unread}
     nearest = get_close_matches(column_key(name), unread, n=1)
     hint = f'Is it "{unread[nearest[0]]}"? A mapping can say so.' if nearest else _NAME_IT
     logging.getLogger("fedcohort").warning(
@@ -162,7 +177,10 @@ def _identifiers(study: Study, table: Table) -> Any:
 
 
 def load_model(path: str | os.PathLike[str], mapping: Any = None) -> Classifier:
-    """path: a run's models/NAME folder. mapping: of the tables that it will be given."""
+    """Load a saved model, to predict with.
+
+    path: a run's models/NAME folder. mapping: of the tables that it will be given.
+    """
     from fedcohort.joint_model import JointModel
 
     shares = JointModel.shares_in(Path(path))

@@ -33,7 +33,10 @@ type FilePath = str | os.PathLike[str]
 
 @dataclass(frozen=True)
 class Run:
-    """results: the content of results.json. folder: where the run was written, if anywhere."""
+    """What a simulation gives back: its results and its models.
+
+    results: the content of results.json. folder: where the run was written, if anywhere.
+    """
 
     results: dict[str, Any]
     models: Mapping[str, Classifier]
@@ -72,9 +75,8 @@ def simulate(
         from fedcohort.simulating import federation, tradeoff
         from fedcohort_server import external, run_folder
 
-        saved = external.saved_model(
-            parsed, Path() if isinstance(study, Mapping) else Path(study).parent
-        )
+        study_folder = Path() if isinstance(study, Mapping) else Path(study).parent
+        saved = external.saved_model(parsed, study_folder)
         folder = None if out is None else Path(out)
         if folder:
             run_folder.refuse_if_finished(folder)
@@ -86,18 +88,15 @@ def simulate(
         sites = _sites(parsed, data, site_column, mappings)
         if folder:
             stack.enter_context(run_folder.claimed(folder))
-        points = None
+        tradeoff_points = None
         if epsilons:
             rerun = partial(federation.run, study_text=text, sites=sites, progress=progress)
-            points = tradeoff.measure(parsed.at_epsilons(epsilons), sites, rerun)
+            tradeoff_points = tradeoff.measure(parsed.at_epsilons(epsilons), sites, rerun)
         findings = federation.run(
-            parsed, text, sites, folder, launcher, progress, points, saved=saved
+            parsed, text, sites, folder, launcher, progress, tradeoff_points, saved=saved
         )
-    return Run(
-        findings.results.to_json(),
-        {n: Model(m) for n, m in findings.models(parsed).items()},
-        folder,
-    )
+    models = {name: Model(model) for name, model in findings.models(parsed).items()}
+    return Run(findings.results.to_json(), models, folder)
 
 
 def _vertical(
@@ -109,6 +108,7 @@ def _vertical(
     launcher: Launcher | None,
     progress: Progress | None,
 ) -> Run:
+    """Simulate a vertical study, and gather both parties' shares into joint models."""
     from fedcohort.joint_model import JointModel
     from fedcohort.simulating import federation, vertical_simulation
     from fedcohort.simulating.site_data import read_parties
@@ -125,17 +125,15 @@ def _vertical(
         vertical_simulation.gather(study, homes, out)
         if folder:
             run_folder.publish(folder, study, text, findings)
-        shares = {
-            name: JointModel.shares_in(out / run_folder.MODELS / name) for name in study.models
+        models = {
+            name: JointModel(JointModel.shares_in(out / run_folder.MODELS / name))
+            for name in study.models
         }
-        return Run(
-            findings.results.to_json(),
-            {name: JointModel(own) for name, own in shares.items()},
-            folder,
-        )
+        return Run(findings.results.to_json(), models, folder)
 
 
 def _study(study: FilePath | Mapping[str, Any]) -> tuple[Study, str]:
+    """Read a study from a file or a dictionary. Returns it with its text as TOML."""
     if isinstance(study, Mapping):
         table = plain(study)
         return study_from_table(table, "The study"), tomli_w.dumps(table)
@@ -144,6 +142,7 @@ def _study(study: FilePath | Mapping[str, Any]) -> tuple[Study, str]:
 
 
 def _sites(study: Study, data: Any, site_column: str | None, mappings: Any) -> dict[str, Rows]:
+    """Read each site's rows, from one table of all sites or from a table for each."""
     from fedcohort.simulating.site_data import read_each
     from fedcohort_client.sources import read_sites
     from fedcohort_client.tables import as_source
@@ -155,11 +154,17 @@ def _sites(study: Study, data: Any, site_column: str | None, mappings: Any) -> d
         if isinstance(mappings, Mapping):
             raise InputError("One table of all sites takes one mapping file, and none by site.")
         return read_sites(study, as_source(data), site_column, read_mapping(mappings))
-    if not 0 < len({str(name).casefold() for name in data}) == len(data) <= MAX_SITES:
+    distinct_names = {str(name).casefold() for name in data}
+    if len(distinct_names) != len(data) or not 0 < len(data) <= MAX_SITES:
         raise InputError(f"Give 1 to {MAX_SITES:,} sites, each with a name of its own.")
     sites = read_each(study, data, mappings)
-    holders = dict[str, str]()
+    site_by_digest: dict[str, str] = {}
     for name, rows in sites.items():
-        if len(rows) and holders.setdefault(rows.digest, name) != name:
-            raise InputError(f"The sites {holders[rows.digest]} and {name} have the same rows.")
+        if not len(rows):
+            continue
+        if rows.digest in site_by_digest:
+            raise InputError(
+                f"The sites {site_by_digest[rows.digest]} and {name} have the same rows."
+            )
+        site_by_digest[rows.digest] = name
     return sites

@@ -21,34 +21,43 @@ err = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr
 
 
 def printable(text: str) -> str:
-    """Without the control characters by which a name could take over a terminal."""
-    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+    """Escape the control characters by which a name could take over a terminal."""
+    return "".join(
+        character if character.isprintable() or character == "\n" else repr(character)[1:-1]
+        for character in text
+    )
 
 
 def show(lines: Iterable[str]) -> None:
+    """Print lines to standard output, with their control characters escaped."""
     for line in lines:
         out.print(printable(line))
 
 
 class _Handler(logging.Handler):
+    """Prints log messages to standard error, with warnings in yellow."""
+
     def emit(self, record: logging.LogRecord) -> None:
         style = "yellow" if record.levelno >= logging.WARNING else None
         err.print(printable(self.format(record)), style=style)
 
 
 def show_messages(level: int, *, timed: bool = False) -> None:
-    handler, log = _Handler(), logging.getLogger("fedcohort")
+    """Show fedcohort's log from this level up. timed: whether each line starts with the time."""
+    handler = _Handler()
+    log = logging.getLogger("fedcohort")
     if timed:
         handler.setFormatter(logging.Formatter("%(asctime)s  %(message)s", "%Y-%m-%d %H:%M:%S"))
-    log.handlers, log.propagate = [handler], False
+    log.handlers = [handler]
+    log.propagate = False
     log.setLevel(min(level, log.level or level))
 
 
 @contextmanager
 def progress_bars() -> Iterator[driver.Progress]:
-    """A bar for each stage on a terminal, and a line for each in a log."""
+    """Show a run's progress: a bar for each activity on a terminal, or a line for each in a log."""
     tasks: dict[str, TaskID] = {}
-    made: dict[str, dict[str, int]] = {}
+    exchanges: dict[str, dict[str, int]] = {}
     bars = Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(),
@@ -64,9 +73,13 @@ def progress_bars() -> Iterator[driver.Progress]:
             tasks[activity] = bars.add_task(activity, total=total)
             if bars.disable:
                 err.print(f"{activity}.")
-        made.setdefault(activity, {})[stage.name] = done
-        earlier = sum(made[activity].values()) - done
-        bars.update(tasks[activity], completed=earlier + done, total=earlier + (total or done + 10))
+        exchanges.setdefault(activity, {})[stage.name] = done
+        in_other_stages = sum(exchanges[activity].values()) - done
+        # A stage of unknown length is shown as nearly done.
+        expected = total or done + 10
+        bars.update(
+            tasks[activity], completed=in_other_stages + done, total=in_other_stages + expected
+        )
 
     with bars:
         yield update

@@ -33,12 +33,14 @@ Mappings = Annotated[
 
 
 def mappings_of(values: list[str] | None) -> dict[str, Path] | Path | None:
+    """Parse the values of --mapping: one file for all sites, or a NAME=FILE for each."""
     if values and len(values) == 1 and ("=" not in values[0] or Path(values[0]).is_file()):
         return Path(values[0])
     return named_files("--mapping", values) if values else None
 
 
 def use_weights(folder: Path | None) -> None:
+    """Have this process and its workers look for an encoder's weights in `folder`, if given."""
     from fedcohort_strategies.designs.vertical.weights import VARIABLE
 
     if folder:
@@ -46,6 +48,7 @@ def use_weights(folder: Path | None) -> None:
 
 
 def named_files(option: str, values: list[str]) -> dict[str, Path]:
+    """Parse an option's NAME=FILE values into files by name."""
     files = {}
     for value in values:
         name, _, file = value.rpartition("=") if value.startswith("=") else value.partition("=")

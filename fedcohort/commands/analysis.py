@@ -82,11 +82,11 @@ def example(
     """Write an example's study file and data, to run or to edit."""
     from fedcohort import examples
 
-    studies, data = examples.write(name, out)
+    studies, data_options = examples.write(name, out)
     print(f"Wrote {out}. To run it:")
     for study in studies:
         run = out / ("run" if len(studies) == 1 else study.stem)
-        options = *data, "--out", run
+        options = *data_options, "--out", run
         print(" ", shlex.join(map(str, ("fedcohort", "simulate", study, *options))))
 
 
@@ -134,7 +134,8 @@ def report(folder: Annotated[Path, Argument(metavar="DIR", help="A finished run.
     """Rebuild a run's report from its results, with no patient data."""
     from fedcohort_server import run_folder
 
-    run_folder.write_report(folder, *run_folder.read(folder))
+    study, results = run_folder.read(folder)
+    run_folder.write_report(folder, study, results)
     print(f"Report: {folder / run_folder.REPORT}")
 
 
@@ -147,5 +148,6 @@ def download(
 
     if name != "resnet18":
         raise InputError(f'There is no encoder "{name}" to download. There is resnet18.')
-    weights.download(folder := out or weights.folder())
+    folder = out or weights.folder()
+    weights.download(folder)
     print(f"The weights of {weights.REPOSITORY} (Apache-2.0) are in {folder}.")

@@ -27,7 +27,8 @@ def provision(
     """Make the kits of a federation; or add, renew or revoke a site."""
     from fedcohort.provisioning import COORDINATOR, Kits, check_names
 
-    kits, requests = Kits(out, days), named_files("--sign", sign or [])
+    kits = Kits(out, days)
+    requests = named_files("--sign", sign or [])
     check_names([*_names(sites), *requests])
     if not (_names(sites) or requests or _names(renew) or _names(revoke)):
         raise InputError("Give --sites, --sign, --renew or --revoke.")
@@ -39,7 +40,9 @@ def provision(
         print(kits.found(host, port))
     elif COORDINATOR not in _names(renew):
         address = kits.address
-        if ((host or address.host).lower(), port or address.port) != (address.host, address.port):
+        other_host = (host or address.host).lower() != address.host
+        other_port = port and port != address.port
+        if other_host or other_port:
             raise InputError(f"The kits in {out} dial {address}. To move, add --renew coordinator.")
     for name in _names(revoke):
         print(kits.revoke(name))

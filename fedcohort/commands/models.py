@@ -30,9 +30,8 @@ def predict(
         raise InputError(
             "Give either DATA or, for a vertical model, --site NAME=FILE for each party."
         )
-    rows = load_model(model, mappings_of(mapping)).write_predictions(
-        data or named_files("--site", site or []), out
-    )
+    classifier = load_model(model, mappings_of(mapping))
+    rows = classifier.write_predictions(data or named_files("--site", site or []), out)
     print(f"Wrote {rows:,} predictions to {out}.")
 
 
@@ -59,7 +58,8 @@ def validate(
     from fedcohort_core import files
     from fedcohort_server import external, run_folder
 
-    text, study = external.study_text(model, out), out / run_folder.STUDY
+    text = external.study_text(model, out)
+    study = out / run_folder.STUDY
     run_folder.refuse_if_finished(out)
     run_folder.refuse_foreign_study(out, text)
     if not study.exists():

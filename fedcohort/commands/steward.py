@@ -45,17 +45,19 @@ def check(
     from fedcohort_strategies.designs.vertical.study import VerticalStudy
     from fedcohort_strategies.studies import read_study
 
-    parsed, policy = read_study(study), read_policy(kit) if kit else Policy()
-    mapped = read_mapping(mapping, kit)
-    if own := kit and Kit.read(kit, "site"):
-        show([f"The kit is valid: {own.name}, dialling {own.address}."])
+    parsed = read_study(study)
+    policy = read_policy(kit) if kit else Policy()
+    site_mapping = read_mapping(mapping, kit)
+    site_kit = Kit.read(kit, "site") if kit else None
+    if site_kit:
+        show([f"The kit is valid: {site_kit.name}, dialling {site_kit.address}."])
     if isinstance(parsed, VerticalStudy):
         parsed.require_extra()
-        party = parsed.party(own.name) if own else guess_party(parsed, data, mapped)
-        rows = read_rows(parsed, data, site=party, mapping=mapped)
+        party = parsed.party(site_kit.name) if site_kit else guess_party(parsed, data, site_mapping)
+        rows = read_rows(parsed, data, site=party, mapping=site_mapping)
         show(briefing.describe_party(parsed, party, rows, policy))
     else:
-        rows = read_rows(parsed, data, mapping=mapped)
+        rows = read_rows(parsed, data, mapping=site_mapping)
         show([*briefing.describe_rows(parsed, rows), ""])
         show(briefing.describe_plan(parsed, policy))
     spent = None
@@ -64,8 +66,8 @@ def check(
             show(briefing.describe_ledger(store))
             spent = ledger.spent(store)
             EarlierPatients(store, parsed, rows, policy.min_cell).require_distinct()
-    if own:
-        policy.require(parsed, own.name, spent)
+    if site_kit:
+        policy.require(parsed, site_kit.name, spent)
 
 
 def cohort(
@@ -87,23 +89,25 @@ def cohort(
     from fedcohort_client.tables.mapping import read_mapping
     from fedcohort_strategies.studies import read_study
 
-    if (declared := read_study(study).cohort) is None:
+    if (definition := read_study(study).cohort) is None:
         raise InputError(f"{study} has no [cohort] table.")
     source = records if records.startswith(("postgresql://", "postgres://")) else Path(records)
     if trace and trace.resolve() == out.resolve():
         raise InputError("--out and --trace must be different files.")
     for path in filter(None, (out, trace)):
         require_writable(path, source)
-    built = build(declared, source, mapping=read_mapping(mapping))
+    built = build(definition, source, mapping=read_mapping(mapping))
     write_table(out, built.table)
     if trace:
         write_table(trace, built.trace.select(["patient_id", "entry_date", "excluded_by"]))
     show(briefing.describe_counts(built.counts))
-    show(["", *briefing.describe_attrition(declared, attrition(declared, built.trace)[0]), ""])
-    kept, cases = len(built.table), int(built.table["outcome"].to_numpy().sum())
-    show([f"Kept {kept:,} of {len(built.trace):,} patients, {cases:,} with the outcome, in {out}."])
+    show(["", *briefing.describe_attrition(definition, attrition(definition, built.trace)[0]), ""])
+    included = len(built.table)
+    cases = int(built.table["outcome"].to_numpy().sum())
+    screened = len(built.trace)
+    show([f"Kept {included:,} of {screened:,} patients, {cases:,} with the outcome, in {out}."])
     show(f"{reason} So check and client refuse it." for reason in built.lacking)
-    if not kept:
+    if not included:
         show(["The cohort is empty: the rules above removed every patient."])
 
 

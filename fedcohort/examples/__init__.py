@@ -11,11 +11,17 @@ from fedcohort_core.errors import InputError
 from fedcohort_strategies.studies import study_from_toml
 
 _HERE = Path(__file__).parent
-HEART_STUDY, HEART_DATA = _HERE / "heart-disease.toml", _HERE / "heart-disease.csv"
+HEART_STUDY = _HERE / "heart-disease.toml"
+HEART_DATA = _HERE / "heart-disease.csv"
 EXAMPLES = (
-    *("heart-disease", "heart-methods", "heart-methods-cleveland"),
-    *("covid-synthetic", "covid-synthetic-private", "diabetes-synthetic"),
-    *("scans-synthetic", "oasis-2"),
+    "heart-disease",
+    "heart-methods",
+    "heart-methods-cleveland",
+    "covid-synthetic",
+    "covid-synthetic-private",
+    "diabetes-synthetic",
+    "scans-synthetic",
+    "oasis-2",
 )
 
 
@@ -24,22 +30,26 @@ def write(name: str, folder: Path) -> tuple[list[Path], list[str]]:
     if name not in EXAMPLES:
         raise InputError(f'There is no example "{name}". There are {", ".join(EXAMPLES)}.')
     text = (_HERE / f"{name.removesuffix('-cleveland')}.toml").read_text("utf-8")
-    outcomes = ("eye", "kidney", "nerve") if name.startswith("diabetes") else ("study",)
+    stems = ("eye", "kidney", "nerve") if name.startswith("diabetes") else ("study",)
     studies = {
-        folder / f"{own}.toml": text.replace("diabetes-kidney", f"diabetes-{own}")
-        for own in outcomes
+        folder / f"{stem}.toml": text.replace("diabetes-kidney", f"diabetes-{stem}")
+        for stem in stems
     }
-    data = (folder / own for own in ("data.csv", "records", "clinic.csv", "imaging.csv", "scans"))
-    for path in (*studies, *data):
+    data_paths = (
+        folder / file for file in ("data.csv", "records", "clinic.csv", "imaging.csv", "scans")
+    )
+    for path in (*studies, *data_paths):
         files.refuse_existing(path)
     if name == "scans-synthetic":
         study_from_toml(text, name).require_extra()
-    for path, own in studies.items():
-        files.create(path, own)
+    for path, study_text in studies.items():
+        files.create(path, study_text)
     return list(studies), _write_data(name, folder)
 
 
 def _write_data(name: str, folder: Path) -> list[str]:
+    """Write an example's data, unless it must be fetched. Returns the options that name it."""
+
     def generator(module: str) -> Any:
         return import_module(f"{__name__}.{module}")
 
@@ -50,7 +60,8 @@ def _write_data(name: str, folder: Path) -> list[str]:
         generator("synthetic_scans").write(folder)
         return [f"--site={party}={folder / party}.csv" for party in ("clinic", "imaging")]
     if name == "diabetes-synthetic":
-        generator("synthetic_records").write(data := folder / "records")
+        data = folder / "records"
+        generator("synthetic_records").write(data)
     elif name in ("heart-disease", "heart-methods"):
         shutil.copyfile(HEART_DATA, data)
     else:
@@ -60,6 +71,6 @@ def _write_data(name: str, folder: Path) -> list[str]:
 
 
 def unused(folder: Path) -> Path:
-    """`folder`, or the first of folder-2, folder-3, ... that doesn't exist."""
+    """Find the first of `folder`, folder-2, folder-3 and so on that doesn't exist."""
     others = (folder.with_name(f"{folder.name}-{number}") for number in itertools.count(2))
     return next(path for path in itertools.chain([folder], others) if not path.exists())

@@ -7,7 +7,8 @@ from fedcohort.examples import HEART_DATA
 
 
 def generate(seed: int = 0) -> pd.DataFrame:
+    """Make the table of Cleveland's patients, with "hospital" naming the site each is dealt to."""
     table = pd.read_csv(HEART_DATA, dtype=str, keep_default_na=False)
     table = table[table["hospital"] == "Cleveland"]
-    hands = np.random.default_rng(seed).permutation(len(table)) % 5
-    return table.assign(hospital=[f"Site {hand + 1}" for hand in hands])
+    sites = np.random.default_rng(seed).permutation(len(table)) % 5
+    return table.assign(hospital=[f"Site {site + 1}" for site in sites])

@@ -41,16 +41,20 @@ def run(
     homes: Path | None = None,
     saved: SavedModel | None = None,
 ) -> Findings:
-    """homes: where the sites keep their own results, if those are wanted."""
-    study, authority = study.with_site_count(len(sites), simulated=True), Authority.new()
+    """Run a study on these sites' rows: in processes if there is a launcher, or else in this one.
+
+    homes: where the sites keep their own results, if those are wanted.
+    """
+    study = study.with_site_count(len(sites), simulated=True)
+    authority = Authority.new()
     kits = {name: authority.kit(name, "site", _LOOPBACK) for name in sites}
     federation = Federation(sorted(sites), authority.pem, admits=lambda _: True)
     coordinator = Coordinator(
         study, study_text, federation, out, progress=progress, tradeoff=tradeoff, saved=saved
     )
     if launcher:
-        own_kit = authority.kit("coordinator", "coordinator", _LOOPBACK)
-        _in_processes(coordinator, own_kit, kits, sites, homes, launcher)
+        coordinator_kit = authority.kit("coordinator", "coordinator", _LOOPBACK)
+        _in_processes(coordinator, coordinator_kit, kits, sites, homes, launcher)
     else:
         _in_this_process(coordinator, kits, sites, homes)
     assert coordinator.findings
@@ -62,7 +66,10 @@ def _add_pooled_arms(
     sites: Mapping[str, Any],
     start: Callable[[Callable[[], Any]], Callable[[], Any]],
 ) -> None:
-    """start: takes a job, and returns the way to its result."""
+    """Start training the arms that need all sites' rows, and tell the coordinator where they are.
+
+    start: takes a job, and returns the way to its result.
+    """
     study = coordinator.study
     if not study.has_pooled_arm:
         return
@@ -79,16 +86,20 @@ def _add_pooled_arms(
 def _in_this_process(
     coordinator: Coordinator, kits: Mapping[str, Kit], sites: Mapping[str, Rows], homes: Path | None
 ) -> None:
+    """Run the coordinator with every site answering in this process."""
     study = coordinator.study
     _add_pooled_arms(coordinator, sites, cache)
     responders = {
-        n: Responder(simulated_sites.hospital(study, kits[n], sites[n], homes)) for n in sites
+        name: Responder(simulated_sites.hospital(study, kits[name], sites[name], homes))
+        for name in sites
     }
     try:
         coordinator.run_on(InProcessGrid(responders))
     except RefusedError as error:
         # Here there is no steward but the caller.
-        causes = [r.gate.refused for r in responders.values() if r.gate.refused]
+        causes = [
+            responder.gate.refused for responder in responders.values() if responder.gate.refused
+        ]
         if error.refusal is Refusal.FAILED and causes:
             raise RefusedError(error.refusal, f"{error} {causes[0]}") from causes[0].__cause__
         raise
@@ -99,33 +110,32 @@ def _in_this_process(
 
 def _in_processes(
     coordinator: Coordinator,
-    own_kit: Kit,
+    coordinator_kit: Kit,
     kits: Mapping[str, Kit],
     sites: Mapping[str, Rows],
     homes: Path | None,
     launcher: Launcher,
 ) -> None:
-    study, federation = coordinator.study, coordinator.federation
+    """Run the coordinator over gRPC on the loopback address, with a process for each site."""
+    study = coordinator.study
+    federation = coordinator.federation
     limit = wire.message_limit(study)
     debug = logging.getLogger("fedcohort").isEnabledFor(logging.DEBUG)
-    with GrpcGrid(own_kit, str(_LOOPBACK), federation.admits, limit) as grid:
+    with GrpcGrid(coordinator_kit, str(_LOOPBACK), federation.admits, limit) as grid:
         address = _LOOPBACK.model_copy(update={"port": grid.port})
         attend = partial(simulated_sites.attend, level=logging.DEBUG if debug else logging.WARNING)
-        workers = [
-            launcher.start(
-                f"site {n}", partial(attend, study, replace(kits[n], address=address), rows, homes)
-            )
-            for n, rows in sites.items()
-        ]
+        workers = []
+        for name, rows in sites.items():
+            kit = replace(kits[name], address=address)
+            workers.append(launcher.start(f"site {name}", partial(attend, study, kit, rows, homes)))
 
         def watch() -> None:
             for worker in workers:
                 worker.check()
 
         def start(job: Callable[[], Any]) -> Callable[[], Any]:
-            return launcher.start(
-                "the pooled models", partial(simulated_sites.when_idle, job)
-            ).result
+            worker = launcher.start("the pooled models", partial(simulated_sites.when_idle, job))
+            return worker.result
 
         _add_pooled_arms(coordinator, sites, start)
         coordinator.federation = replace(federation, watch=watch)

@@ -4,6 +4,7 @@ import hashlib
 import logging
 import os
 from collections.abc import Callable, Mapping
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
@@ -26,12 +27,15 @@ from fedcohort_strategies.prepare.census import training_patients
 
 
 def secret_of(study: Study, site: str) -> bytes:
-    """From the seed, so that a simulation can be repeated."""
+    """Derive a site's secret from the study's seed, so that a simulation can be repeated."""
     return hashlib.sha256(repr((study.validation.seed, site.casefold())).encode()).digest()
 
 
 def hospital(study: Study, kit: Kit, rows: Rows, homes: Path | None = None) -> Hospital:
-    """homes: where each site has a folder for its own results, if they are wanted."""
+    """Make a simulated hospital, with a temporary store and a policy that allows any study.
+
+    homes: where each site has a folder for its own results, if they are wanted.
+    """
     policy = Policy(
         min_other_sites=0, allow_own_model=True, allow_shared_noise=True, allow_label_gradients=True
     )
@@ -40,31 +44,32 @@ def hospital(study: Study, kit: Kit, rows: Rows, homes: Path | None = None) -> H
 
 
 def attend(study: Study, kit: Kit, rows: Rows, homes: Path | None, level: int) -> None:
-    """A site's process. level: below it the site says nothing."""
+    """Take part in one run, as a site's process. level: below it the site says nothing."""
     logging.basicConfig(level=level, format="%(message)s")
     logging.getLogger("flwr").propagate = False
     Connection(hospital(study, kit, rows, homes), through_proxy=False).serve(once=True)
 
 
 def pooled_site(study: Study, sites: Mapping[str, Rows]) -> Site:
-    """One site with every row, and the same splits."""
-    study, names = (
-        study.with_site_count(0),
-        sorted(filter(lambda n: study.has_enough_cases(sites[n]), sites), key=str.casefold),
-    )
+    """Make one site that has every eligible site's rows, and the same splits."""
+    eligible = [name for name, rows in sites.items() if study.has_enough_cases(rows)]
+    names = sorted(eligible, key=str.casefold)
+    study = study.with_site_count(0)
+    site_rows = [sites[name] for name in names]
+    site_roles = [study.draw_roles(sites[name], secret_of(study, name)) for name in names]
     site = Site(
         study,
-        concatenate([sites[name] for name in names]),
+        concatenate(site_rows),
         secret_of(study, ""),
-        roles=np.hstack([study.draw_roles(sites[n], secret_of(study, n)) for n in names]),
-        parts=np.cumsum([0, *(len(sites[name]) for name in names)]).tolist(),
+        roles=np.hstack(site_roles),
+        parts=list(accumulate(map(len, site_rows), initial=0)),
     )
     site.keep_in_training(untested_classes(study, training_patients(site), MIN_CELL))
     return site
 
 
 def train_pooled(study: Study, sites: Mapping[str, Rows]) -> dict[str, Array | None]:
-    """Each model's weights from the pooled site; None if they diverged."""
+    """Train each model at the pooled site. Returns its weights, or None if they diverged."""
     site = pooled_site(study, sites)
     weights: dict[str, Array | None] = dict.fromkeys(study.models)
     with threadpool_limits(1), np.errstate(over="ignore", invalid="ignore"):
@@ -77,12 +82,13 @@ def train_pooled(study: Study, sites: Mapping[str, Rows]) -> dict[str, Array | N
 
 
 def when_idle[T](job: Callable[[], T]) -> T:
-    """In a process of its own, which gives way to the sites so as not to slow their rounds."""
+    """Run a job in a process that gives way to the sites, so as not to slow their rounds."""
     os.nice(19)
     return job()
 
 
 def pooled_weights(weights: Mapping[str, Array | None], model: str) -> Array:
-    if (found := weights[model]) is None:
+    """Pick one model's pooled weights. Raises InputError if they diverged."""
+    if (model_weights := weights[model]) is None:
         raise InputError(f"The pooled weights of {model} diverged; lower its learning_rate.")
-    return found
+    return model_weights

@@ -14,12 +14,16 @@ from fedcohort_strategies.designs.vertical.study import VerticalStudy
 
 
 def read_each(study: Study, data: Mapping[Any, Any], mappings: Any) -> dict[str, Rows]:
-    """mappings: by the site's name, or one for all. Raises every site's problems at once."""
+    """Read each site's table, and raise InputError with all sites' problems at once.
+
+    mappings: by the site's name, or one for all.
+    """
     if not isinstance(mappings, Mapping):
         mappings = dict.fromkeys(data, mappings)
     if strays := [name for name in mappings if name not in data]:
         raise InputError(f'There is a mapping for "{strays[0]}", which is not one of the sites.')
-    sites, problems = {}, []
+    sites = {}
+    problems = []
     for name, source in data.items():
         try:
             mapping = read_mapping(mappings.get(name))
@@ -34,10 +38,13 @@ def read_each(study: Study, data: Mapping[Any, Any], mappings: Any) -> dict[str,
 
 
 def read_parties(study: VerticalStudy, data: Any, mappings: Any = None) -> dict[str, PartyRows]:
-    """data: each party's table by its name, or one table with the columns of both."""
+    """Read both parties' rows of a vertical study.
+
+    data: each party's table by its name, or one table with the columns of both.
+    """
     if not isinstance(data, Mapping):
         data = dict.fromkeys(study.parties, data)
     if sorted(study.party(str(name)) for name in data) != sorted(study.parties):
         raise InputError(f"Give one table for each party: {' and '.join(study.parties)}.")
-    found = read_each(study, data, mappings).items()
-    return {study.party(name): rows for name, rows in found if isinstance(rows, PartyRows)}
+    sites = read_each(study, data, mappings)
+    return {study.party(name): rows for name, rows in sites.items() if isinstance(rows, PartyRows)}

@@ -19,28 +19,29 @@ HOMES = "parties"
 
 
 def clear_arms(study: VerticalStudy, rows: Mapping[str, PartyRows]) -> Arms:
-    """By model and arm, the summary, and the cuts and bins of the curves."""
-    first, second = (
-        Party(study, n, rows[n], secret_of(study, n)) for n in (study.holder, study.partner)
+    """Train and test the arms that need both parties' rows in the clear, by model and arm."""
+    holding_party, partner = (
+        Party(study, name, rows[name], secret_of(study, name))
+        for name in (study.holder, study.partner)
     )
-    found: Arms = {name: {} for name in study.models}
+    arms_by_model: Arms = {name: {} for name in study.models}
     for arm in ("pooled", "partner"):
         with threadpool_limits(1):
-            trained = parts.in_the_clear(first, second, arm)
-        for name, arms in found.items():
+            trained = parts.in_the_clear(holding_party, partner, arm)
+        for name, arms in arms_by_model.items():
             tested = Tested(trained, name, arm, holder.randomised(trained))
             if tested.fewest >= trained.min_cell:
                 arms[arm] = ArmFigures(tested.outgoing(), *tested.risk_bins())
-    return found
+    return arms_by_model
 
 
 def gather(study: VerticalStudy, homes: Path, out: Path) -> None:
     """Move into a run's folder what each party would keep at home."""
     for party in study.parties:
-        (own,) = (homes / party / "results").iterdir()
+        (party_results,) = (homes / party / "results").iterdir()
         for name in study.models:
             shutil.copytree(
-                own / "models" / name, out / "models" / name / party, dirs_exist_ok=True
+                party_results / "models" / name, out / "models" / name / party, dirs_exist_ok=True
             )
         ignore = shutil.ignore_patterns("models")
-        shutil.copytree(own, out / HOMES / party, ignore=ignore, dirs_exist_ok=True)
+        shutil.copytree(party_results, out / HOMES / party, ignore=ignore, dirs_exist_ok=True)

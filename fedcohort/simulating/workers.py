@@ -108,7 +108,7 @@ class Launcher:
 
 
 def _launch(control: socket.socket, modules: list[str]) -> None:
-    """The launcher's life: import, fork a worker for each socket that it is sent, and reap them."""
+    """Import the modules, fork a worker for each socket that arrives, and reap the workers."""
     gc.disable()
     for module in modules:
         import_module(module)
@@ -133,7 +133,7 @@ def _launch(control: socket.socket, modules: list[str]) -> None:
 
 
 def _work(connection: Connection) -> None:
-    """A worker's life: receive one job, run it, send back its outcome, and exit."""
+    """Receive one job, run it, send back its outcome, and exit."""
     try:
         job = connection.recv()
         threading.Thread(target=_exit_with_caller, args=[connection], daemon=True).start()
