@@ -10,7 +10,8 @@ from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result
 from threadpoolctl import threadpool_limits
 
-from fedcohort.prediction import Classifier, Model
+from fedcohort.classifier import Classifier
+from fedcohort.prediction import Model
 from fedcohort.simulation import FilePath
 from fedcohort_core.errors import InputError
 from fedcohort_core.protocol.handshake import Hello

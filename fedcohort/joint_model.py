@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from fedcohort.prediction import Classifier
+from fedcohort.classifier import Classifier
 from fedcohort_client.table_output import require_writable, risk_table, write_table
 from fedcohort_core.arrays import Array
 from fedcohort_core.errors import InputError

@@ -24,7 +24,7 @@ from fedcohort_strategies.studies import study_from_table, study_from_toml
 if TYPE_CHECKING:
     import pandas as pd
 
-    from fedcohort.prediction import Classifier
+    from fedcohort.classifier import Classifier
     from fedcohort_client.tables.mapping import Given
     from fedcohort_server.driver import Progress
 

@@ -5,8 +5,6 @@ from fedcohort_core import files
 from fedcohort_core.results.results import StewardResults
 from fedcohort_strategies.designs.vertical.study import VerticalStudy
 
-FORMAT = 1
-
 
 def write(hospital: Hospital, run: str) -> None:
     """Write the site's results and models to results/RUN, if the hospital has a folder."""
@@ -28,7 +26,11 @@ def write(hospital: Hospital, run: str) -> None:
         log.info("%s", message)
     for name, model in steward_results.saved.items():
         model.save(folder / "models" / name)
-    heading = {"format": FORMAT, "study": hospital.study.name, "site": hospital.kit.name}
+    heading = {
+        "format": StewardResults.FORMAT,
+        "study": hospital.study.name,
+        "site": hospital.kit.name,
+    }
     results = {
         "models": steward_results.models,
         "rows": len(site.rows),

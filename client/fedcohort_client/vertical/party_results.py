@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from fedcohort_client.hospital import log
-from fedcohort_client.own_results import FORMAT
 from fedcohort_client.table_output import risk_table, write_table
 from fedcohort_client.vertical import biplot
 from fedcohort_core import files
+from fedcohort_core.results.results import StewardResults
 from fedcohort_strategies.designs.vertical import parts
 from fedcohort_strategies.designs.vertical.assessment import Tested
 from fedcohort_strategies.designs.vertical.party import Party
@@ -36,7 +36,7 @@ def write(party: Party, folder: Path) -> None:
     if svg := biplot.of_party(party):
         files.write(folder / "pca.svg", svg)
     results = {
-        "format": FORMAT,
+        "format": StewardResults.FORMAT,
         "study": study.name,
         "site": party.name,
         "rows": int(np.sum(party.memory["common"]["key"] >= 0)),

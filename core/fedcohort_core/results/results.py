@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model_serializer
 
@@ -285,6 +285,8 @@ class StewardResults:
     models: each model's results by its name. saved: the models to write, by their folder's name.
     oddities: how this site's features differ from the others'. messages: for the client's log.
     """
+
+    FORMAT: ClassVar[int] = 1
 
     models: dict[str, dict[str, Any]] = field(default_factory=dict)
     saved: dict[str, SavedModel] = field(default_factory=dict)
