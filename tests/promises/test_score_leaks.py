@@ -236,9 +236,9 @@ def test_a_reader_cannot_solve_for_a_withheld_site(guarded, monkeypatch):
 @pytest.mark.parametrize("guarded", [True, False])
 def test_a_small_cell_of_one_site_is_not_left_over_from_the_total(guarded, monkeypatch):
     if not guarded:
-        decide, every = evaluate._with_families, np.ones(4, dtype=bool)
+        decide, every = evaluate.with_families, np.ones(4, dtype=bool)
         monkeypatch.setattr(
-            evaluate, "_with_families", lambda *a: replace(decide(*a), site_families=every)
+            evaluate, "with_families", lambda *a: replace(decide(*a), site_families=every)
         )
     sites = with_split(hospitals((900, 600, 90)))
     recording = Recording(study(split=FIXED), sites).run()
@@ -286,7 +286,7 @@ def class_sizes_that_fit(estimates):
 @pytest.mark.parametrize("guarded", [True, False])
 def test_a_reader_cannot_count_the_events_beside_a_withheld_subgroup(guarded, monkeypatch):
     if not guarded:
-        monkeypatch.setattr(evaluate, "_without_counts", lambda summary: summary)
+        monkeypatch.setattr(evaluate, "without_counts", lambda summary: summary)
     sites = with_split(hospitals((600, 500, 400)))
     test = pool(sites).query("split == 'test'")
     oldest = float(np.sort(test.age)[-13])

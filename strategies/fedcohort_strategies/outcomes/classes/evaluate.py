@@ -8,13 +8,12 @@ A count of predictions is sent only if it rests on enough patients, and so does 
 when the sites' or the subgroups' counts are subtracted.
 """
 
-from dataclasses import dataclass, replace
-from enum import IntEnum
+from dataclasses import replace
 
 import numpy as np
 
-from fedcohort_core.arrays import Array, Arrays, prefixed, under, unknown
-from fedcohort_core.disclosure import BLEND_SITES, resting_on
+from fedcohort_core.arrays import Array, Arrays, prefixed, under
+from fedcohort_core.disclosure import resting_on
 from fedcohort_core.protocol.history import History
 from fedcohort_core.protocol.method import Method, Releases, as_usual
 from fedcohort_core.protocol.request import Request
@@ -33,75 +32,20 @@ from fedcohort_strategies.outcomes.classes import (
     risk_bins,
     scores,
 )
+from fedcohort_strategies.outcomes.classes.assessment import (
+    COUNTED,
+    Assessment,
+    Step,
+    allowed_within,
+    average_precision,
+    with_families,
+    with_within,
+    without_counts,
+)
 from fedcohort_strategies.outcomes.classes.metrics import METRICS, TALLIES, Family
-from fedcohort_strategies.outcomes.classes.problems import UNUSUAL, location, sound_families
+from fedcohort_strategies.outcomes.classes.problems import UNUSUAL, location
 from fedcohort_strategies.outcomes.classes.scores import TestRows
 from fedcohort_strategies.prepare.coverage import Coverage, covered_subgroups, partitions
-
-# The families that count predictions, so that a site may have to hide them.
-_COUNTED = [Family.ACCURACY, Family.THRESHOLD]
-
-
-class Step(IntEnum):
-    """The exchanges that test an arm, in order. SCORE and CALIBRATE may take several rounds."""
-
-    SCORE = 0
-    SOUND = 1
-    CELLS = 2
-    TALLY = 3
-    PAIRS = 4
-    RANGES = 5
-    BINS = 6
-    CALIBRATE = 7
-    WITHIN = 8
-    SITES = 9
-    DONE = 10
-
-
-@dataclass(frozen=True)
-class Assessment:
-    """What the coordinator has learnt so far of how one arm or subgroup does on the test rows.
-
-    covered: [site], whether it is in the totals. tested, thresholds: [output].
-    weights: [replicate, parameter] to send, if any. round: within the step.
-    hiding: [family], how many covered sites hide it.
-    families, site_families: [family], whether the totals, and the sites' own results, have it.
-    group_families: the same for each subgroup and each partition's remainder, taken alone.
-    tallies: [tally, output]. pairs: [all or ordered, output]. line: as in `calibration`.
-    cuts, bins: as in `risk_bins`. overall, within: [value or error, metric].
-    sites: [value or error, site, metric]. A result stays empty if the test rows are too few.
-    """
-
-    min_cell: int
-    covered: Array
-    tested: Array
-    thresholds: Array
-    weights: Array = unknown()
-    step: int = Step.SCORE
-    round: int = 0
-    rows_a_patient: float = 1
-    hiding: Array = unknown()
-    families: Array = unknown()
-    site_families: Array = unknown()
-    group_families: Array = unknown()
-    tallies: Array = unknown()
-    pairs: Array = unknown()
-    cuts: Array = unknown()
-    bins: Array = unknown()
-    line: Array = unknown()
-    overall: Array = unknown()
-    within: Array = unknown()
-    sites: Array = unknown()
-
-    @property
-    def totals(self) -> Arrays:
-        """The tallies by name, each [output]."""
-        return dict(zip(TALLIES, self.tallies, strict=True))
-
-    @property
-    def grid(self) -> Array:
-        """The risks at which the curves' bins may be cut, as [output, cell - 1]."""
-        return risk_bins.grid(*location(self.totals), self.thresholds)
 
 
 class Evaluate(Method[Assessment]):
@@ -164,7 +108,7 @@ class Evaluate(Method[Assessment]):
                     stage=stage, round=state.round, centre=centre, spread=spread, line=state.line
                 )
             case Step.WITHIN if not is_subgroup:
-                return requests.Within(stage=stage, allowed=_allowed_within(state))
+                return requests.Within(stage=stage, allowed=allowed_within(state))
             case Step.SITES if not is_subgroup:
                 allowed = metrics.of_families(METRICS, state.site_families)
                 return requests.SiteResults(stage=stage, allowed=allowed)
@@ -179,10 +123,10 @@ class Evaluate(Method[Assessment]):
                 return replace(onward, weights=np.empty(0))
             case Step.SOUND:
                 hiding = np.zeros(len(Family), dtype=int)
-                hiding[_COUNTED] = (answer["sound"][state.covered] == 0).sum(axis=0)
+                hiding[COUNTED] = (answer["sound"][state.covered] == 0).sum(axis=0)
                 return replace(onward, hiding=hiding)
             case Step.CELLS:
-                return _with_families(onward, answer)
+                return with_families(onward, answer)
             case Step.TALLY:
                 rows, patients = answer["sizes"]
                 tallies = np.stack([answer[name] for name in TALLIES])
@@ -197,7 +141,7 @@ class Evaluate(Method[Assessment]):
             case Step.CALIBRATE:
                 return self._with_line(state, answer["derivatives"])
             case Step.WITHIN:
-                return _with_within(onward, by_site.within(answer))
+                return with_within(onward, by_site.within(answer))
         return replace(onward, sites=by_site.sites(answer))
 
     def _with_pairs(self, state: Assessment, answer: Arrays) -> Assessment:
@@ -223,12 +167,12 @@ class Evaluate(Method[Assessment]):
         totals = state.totals | {"pairs": all_pairs, "ordered_pairs": ordered_pairs}
         _, spread = location(totals)
         totals |= calibration.results(state.line, derivatives, spread)
-        totals["precision_sum"] = _average_precision(state) * totals["positives"]
+        totals["precision_sum"] = average_precision(state) * totals["positives"]
         splits = len(self.stage.replicates)
         overall = metrics.summarise(self.study, METRICS, totals, state.rows_a_patient, splits)
         overall[:, ~metrics.of_families(METRICS, state.families)] = np.nan
         if not state.families[Family.SCORES]:
-            overall = _without_counts(overall)
+            overall = without_counts(overall)
         return replace(state, step=Step.WITHIN, round=0, overall=overall)
 
     def answer(self, request: Request, site: Site) -> Arrays:
@@ -240,7 +184,7 @@ class Evaluate(Method[Assessment]):
         if isinstance(request, requests.Within | requests.SiteResults):
             return by_site.answer(request, site, rows, METRICS, rows.summary())
         if isinstance(request, requests.SoundCounts):
-            return resting_on(site.min_cell, sound=rows.sound[_COUNTED])
+            return resting_on(site.min_cell, sound=rows.sound[COUNTED])
         if isinstance(request, requests.Cells):
             cells = self._count_cells(site, rows) * rows.in_totals
             return {
@@ -281,7 +225,7 @@ class Evaluate(Method[Assessment]):
 
     def _count_cells(self, site: Site, rows: TestRows) -> Array:
         """Count the patients in each cell, for each of the groups that `Cells` describes."""
-        cells = [rows.cells, *(rows.cells * ~rows.sound[family] for family in _COUNTED)]
+        cells = [rows.cells, *(rows.cells * ~rows.sound[family] for family in COUNTED)]
         if self.stage.arm == "federated" and self.study.subgroups:
             for members in covered_subgroups(site):
                 cells.append(rows.count_cells(rows.splits_among(members)))
@@ -360,58 +304,3 @@ def _plain_sums(request: Request, rows: TestRows) -> Arrays:
         return {"bins": risk_bins.totals(rows.splits.joined, request.cuts)}
     assert isinstance(request, requests.Calibrate)
     return {"derivatives": rows.splits.derivatives(request.centre, request.spread, request.line)}
-
-
-def _with_families(state: Assessment, answer: Arrays) -> Assessment:
-    sound = sound_families(answer["enough"] > 0, answer["occupied"] > 0, state.tested)
-    site_families = np.ones(len(Family), dtype=bool)
-    for hiding_group, family in enumerate(_COUNTED, start=1):
-        is_blended = state.hiding[family] >= BLEND_SITES and sound[hiding_group, family]
-        site_families[family] = state.hiding[family] == 0 or is_blended
-    return replace(
-        state,
-        step=Step.TALLY if state.covered.any() else Step.SITES,
-        families=sound[0],
-        site_families=site_families,
-        group_families=sound[1 + len(_COUNTED) :],
-    )
-
-
-def _allowed_within(state: Assessment) -> Array:
-    # A mean of the sites' shares is one more equation in the counts of a site that hides them.
-    families = state.families.copy()
-    families[Family.THRESHOLD] &= state.hiding[Family.THRESHOLD] == 0
-    return metrics.of_families(METRICS, families)
-
-
-def _without_counts(summary: Array) -> Array:
-    """Round the values to three decimals, and the errors up to a power of the root of two.
-
-    More digits would tell a reader the subgroup's events, and so those of the patients beside it.
-    """
-    values = summary[0].round(3)
-    errors = summary[1]
-    is_relative = np.array([metric.scale == "positive" for metric in METRICS.values()])
-    unit = np.where(is_relative & (values > 0), values, 1)
-    half_octaves: Array = np.ceil(2 * np.log2(errors / unit))
-    return np.stack([values, unit * 2 ** (half_octaves / 2)])
-
-
-def _with_within(state: Assessment, within: Array) -> Assessment:
-    """Where one site has all the test rows, its own results are exact, and are those of all."""
-    is_exact = np.isfinite(within) & (state.covered.sum() == 1)
-    return replace(state, within=within, overall=np.where(is_exact, within, state.overall))
-
-
-def _average_precision(state: Assessment) -> Array:
-    """Each output's average precision; all NaN unless the bins fix every tested class's closely."""
-    undetermined = np.full(len(state.tested), np.nan)
-    if not state.bins.size:
-        return undetermined
-    values = undetermined.copy()
-    for output in np.flatnonzero(state.tested):
-        least, most = risk_bins.average_precision_bounds(state.bins[output])
-        if most - least > 2 * risk_bins.PRECISION_TOLERANCE:
-            return undetermined
-        values[output] = (least + most) / 2
-    return values

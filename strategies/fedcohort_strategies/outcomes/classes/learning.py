@@ -19,7 +19,7 @@ from fedcohort_core.site.splits import TEST
 from fedcohort_core.study.model import CurvePoints
 from fedcohort_core.study.study import Study
 from fedcohort_strategies.outcomes.classes import metrics, publishing
-from fedcohort_strategies.outcomes.classes.evaluate import Assessment
+from fedcohort_strategies.outcomes.classes.assessment import Assessment
 from fedcohort_strategies.outcomes.classes.metrics import METRICS
 from fedcohort_strategies.outcomes.classes.problems import one_vs_rest
 from fedcohort_strategies.outcomes.classes.requests import ACCURACY_STEPS, Learning
