@@ -211,9 +211,9 @@ def test_a_run_goes_through_a_proxy(deploy):
 def test_keep_alives_hold_an_idle_link_through_a_long_step(deploy, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(
         "import time\n"
-        "from fedcohort_strategies import logistic\n"
-        "exact, pauses = logistic.hessian, [0, 9]\n"
-        "logistic.hessian = lambda *given: time.sleep(pauses.pop()) or exact(*given)\n"
+        "from fedcohort_strategies.regression import derivatives\n"
+        "exact, pauses = derivatives.hessian, [0, 9]\n"
+        "derivatives.hessian = lambda *given: time.sleep(pauses.pop()) or exact(*given)\n"
     )
     deployment = deploy(study(), hospitals((300, 200)))
     with closing(Relay(deployment.port, idle=6)) as relay:

@@ -16,6 +16,7 @@ from fedcohort_core.protocol.envelope import Envelope
 from fedcohort_core.protocol.handshake import Greeting, Roster, SharedKey
 from fedcohort_core.protocol.plan import plan
 from fedcohort_core.protocol.refusals import Refusal
+from fedcohort_strategies.averaging.requests import Update
 from fedcohort_strategies.dense.settings import network_of
 from fedcohort_strategies.prepare.standardise import Standardise
 from fedcohort_strategies.regression import requests
@@ -92,7 +93,7 @@ def test_a_run_stays_within_its_plan_and_its_audit_log_lists_every_reply():
 
 def update(bench, round=0, fill=0.1):
     weights = np.full((4, network_of(bench.study, "net").size), fill, "f")
-    return requests.Update(stage="training.net.0", round=round, weights=weights, memory=np.empty(0))
+    return Update(stage="training.net.0", round=round, weights=weights, memory=np.empty(0))
 
 
 def test_a_round_too_many_is_refused(bench):

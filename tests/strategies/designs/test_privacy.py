@@ -34,6 +34,7 @@ from synthetic import hospitals, metric, pool, run, study
 from torch_twins import torch_model
 
 
+@pytest.mark.slow
 def test_flamby_at_epsilon_one(public_data):
     table, sites = public.flamby(public_data, {"m": synthetic.LOGISTIC, "net": {"type": "mlp"}})
     test, found = pool(sites).query("split == 'test'"), []

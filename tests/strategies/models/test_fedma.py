@@ -73,7 +73,9 @@ def test_a_class_may_be_absent_everywhere(tmp_path):
     assert finished.models["m"].risk(sites["A"])[:, 3].mean() < 0.02
 
 
-@pytest.mark.parametrize("data", [public.flamby, public.mexico])
+@pytest.mark.parametrize(
+    "data", [public.flamby, pytest.param(public.mexico, marks=pytest.mark.slow)]
+)
 def test_one_pass_beats_averaging_independent_starts(public_data, data):
     model = {"type": "mlp", "hidden": [16], "rounds": 1, "local_epochs": 10, "l2": 0}
     table, sites = data(public_data, {"m": model | {"strategy": "fedma"}, "shared": model})

@@ -140,11 +140,11 @@ def covered(rows, seed, repeats=20):
     return found["low"] <= truth <= found["high"], found["high"] - found["low"]
 
 
-@pytest.mark.parametrize("runs", [60, pytest.param(500, marks=pytest.mark.slow)])
-def test_the_auroc_interval_covers_the_truth(runs):
-    coverage = np.mean([covered((300, 200), seed)[0] for seed in range(runs)])
+@pytest.mark.slow
+def test_the_auroc_interval_covers_the_truth():
+    coverage = np.mean([covered((300, 200), seed)[0] for seed in range(500)])
     print("coverage", coverage)
-    assert 0.9 <= coverage <= (0.99 if runs > 100 else 1)
+    assert 0.9 <= coverage <= 0.99
 
 
 def test_the_interval_does_not_shrink_away_with_repeats():
