@@ -30,7 +30,7 @@ class Logistic(DenseModel):
         "newton", description="How the sites train it."
     )
     l1: Annotated[float, Field(ge=0)] | Literal["auto"] = Field(
-        0, description='The LASSO penalty, or "auto" for cross-validation. Needs "newton".'
+        0.0, description='The LASSO penalty, or "auto" for cross-validation. Needs "newton".'
     )
     l2: float = Field(1, ge=0, description="The ridge penalty.")
 
