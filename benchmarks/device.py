@@ -38,5 +38,5 @@ if __name__ == "__main__":
             seconds, expected = job(Path(folder), "cpu")
             print(f"{job.__name__}: {seconds:.1f} s on the CPU")
             if torch.cuda.is_available():
-                seconds, found = job(Path(folder), "cuda")
-                print(f"  {seconds:.1f} s on the GPU, within {np.abs(found - expected).max():.1g}")
+                seconds, on_gpu = job(Path(folder), "cuda")
+                print(f"  {seconds:.1f} s on the GPU, within {np.abs(on_gpu - expected).max():.1g}")

@@ -45,13 +45,13 @@ class Paillier:
         return np.frompyfunc(one, 1, 1)(cells).astype(float)
 
     def product(self, cells, plain, offset):
-        found = np.empty(offset.shape, object)
+        encrypted_product = np.empty(offset.shape, object)
         for row, column in np.ndindex(offset.shape):
             total = 1 + round(offset[row, column] * ONE**2) * self.n
             for cell, value in zip(cells[row], plain[:, column], strict=True):
                 total = total * pow(cell, round(value * ONE), self.square) % self.square
-            found[row, column] = total
-        return found
+            encrypted_product[row, column] = total
+        return encrypted_product
 
 
 def paillier(key):
@@ -80,8 +80,8 @@ def ours(keys):
         return (yield from layer.backward(H[None], decay, last=True, feedback=True))
 
     (forward, weights), back = converse(holder, partner)
-    for found, expected in ((forward, H @ W), (weights, W - H.T @ D), (back, D @ W.T)):
-        np.testing.assert_allclose(found[0], expected, atol=1e-4)
+    for computed, expected in ((forward, H @ W), (weights, W - H.T @ D), (back, D @ W.T)):
+        np.testing.assert_allclose(computed[0], expected, atol=1e-4)
 
 
 if __name__ == "__main__":

@@ -16,11 +16,11 @@ def ours(first, second):
     from fedcohort_strategies.designs.vertical.conversation import converse
 
     def intersect():
-        found, _ = converse(
+        intersection, _ = converse(
             lambda line: alignment.as_holder(line, first),
             lambda line: alignment.as_partner(line, second),
         )
-        return len(found.keys)
+        return len(intersection.keys)
 
     return intersect
 

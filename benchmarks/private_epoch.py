@@ -56,7 +56,8 @@ if __name__ == "__main__":
     peer = float(
         subprocess.check_output([sys.executable, Path(__file__).with_name("opacus_epoch.py")])
     )
-    own = sum(map(epoch_seconds, range(len(workload.SITE_ROWS))))
+    fedcohort_seconds = sum(map(epoch_seconds, range(len(workload.SITE_ROWS))))
     print(
-        f"Opacus {peer * 1e3:.1f} ms, fedcohort {own * 1e3:.1f} ms: {peer / own:.1f} times faster"
+        f"Opacus {peer * 1e3:.1f} ms, fedcohort {fedcohort_seconds * 1e3:.1f} ms: "
+        f"{peer / fedcohort_seconds:.1f} times faster"
     )

@@ -46,8 +46,8 @@ def deployed(folder: Path, memory: bool, repeats: int = 1, route=None) -> tuple[
         if route:
             dialled = f'format = 1\nhost = "127.0.0.1"\nport = {route(port)}\n'
             (kits / site / "kit.toml").write_text(dialled)
-        own = ["--kit", kits / site, "--study", study, "--data", data]
-        commands.append([*FEDCOHORT, "client", *own, "--once"])
+        site_options = ["--kit", kits / site, "--study", study, "--data", data]
+        commands.append([*FEDCOHORT, "client", *site_options, "--once"])
     cost = measure(*commands, memory=memory)
     return _a_round(folder), cost
 
@@ -72,11 +72,11 @@ def run(case, memory: bool) -> tuple[float, Cost]:
 
 if __name__ == "__main__":
     trials = int(sys.argv[1]) if len(sys.argv) > 1 else 3
-    found = [[run(case, False) for case in CASES.values()] for _ in range(trials)]
-    rounds = [statistics.median(trial[at][0] for trial in found) for at in range(len(CASES))]
+    timings = [[run(case, False) for case in CASES.values()] for _ in range(trials)]
+    rounds = [statistics.median(trial[at][0] for trial in timings) for at in range(len(CASES))]
     print("| | ms a round | times faster | whole command, s | peak memory, GB |")
     print("|---|---|---|---|---|")
     for at, (name, case) in enumerate(CASES.items()):
-        whole = statistics.median(trial[at][1].seconds for trial in found)
+        whole = statistics.median(trial[at][1].seconds for trial in timings)
         figures = rounds[at] * 1e3, rounds[0] / rounds[at], whole, run(case, True)[1].gigabytes
         print("| {} | {:.2f} | {:.1f} | {:.1f} | {:.2f} |".format(name, *figures))

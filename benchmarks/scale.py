@@ -25,8 +25,10 @@ def write(path: Path, rows: int, features: int, sites: int) -> None:
         for start in range(0, rows, _PIECE):
             x = rng.normal(size=(features, min(_PIECE, rows - start))).round(2)
             columns = {
-                f"x{at}": pa.array(own, mask=rng.random(len(own)) < 0.05) if at % 5 else own > 0.5
-                for at, own in enumerate(x)
+                f"x{at}": pa.array(feature_values, mask=rng.random(len(feature_values)) < 0.05)
+                if at % 5
+                else feature_values > 0.5
+                for at, feature_values in enumerate(x)
             }
             columns["died"] = x[:10].sum(0) / 2 + rng.logistic(size=x.shape[1]) > 2
             columns["site"] = rng.integers(sites, size=x.shape[1])
@@ -57,5 +59,7 @@ if __name__ == "__main__":
     for size in sys.argv[1:] or SIZES:
         with tempfile.TemporaryDirectory() as folder:
             write(Path(folder, "data.csv"), *(numbers := [int(n) for n in size.split(",")]))
-            cells = [f"{own.seconds:.1f} s, {own.gigabytes:.1f} GB" for own in costs(Path(folder))]
+            cells = [
+                f"{cost.seconds:.1f} s, {cost.gigabytes:.1f} GB" for cost in costs(Path(folder))
+            ]
         print("|", " | ".join([*(f"{n:,}" for n in numbers), *cells]), "|", flush=True)

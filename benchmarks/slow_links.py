@@ -50,7 +50,7 @@ class Links:
 
 
 def row(name: str, training: float, whole: float, links: Links, times: int) -> None:
-    up, down = (times * own / len(workload.SITE_ROWS) / 1e6 for own in links.sent)
+    up, down = (times * bytes_sent / len(workload.SITE_ROWS) / 1e6 for bytes_sent in links.sent)
     print(f"| {name} | {times * training:.1f} | {times * whole:.1f} | {up:.0f}, {down:.0f} |")
 
 

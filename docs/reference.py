@@ -45,7 +45,11 @@ BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiv
 
 def takes(schema):
     if "anyOf" in schema:
-        return " or ".join(takes(own) for own in schema["anyOf"] if own.get("type") != "null")
+        return " or ".join(
+            takes(alternative)
+            for alternative in schema["anyOf"]
+            if alternative.get("type") != "null"
+        )
     if choices := schema.get("enum") or ([schema["const"]] if "const" in schema else None):
         return ", ".join(f"`{json.dumps(choice)}`" for choice in choices)
     kind = "object" if "$ref" in schema else schema.get("type", "value")
@@ -65,11 +69,11 @@ def default(name, schema):
 def keys(model, inherited=None):
     schema, known = model.model_json_schema(), inherited.model_fields if inherited else {}
     yield from ("| Key | Takes | Default | Meaning |", "|---|---|---|---|")
-    for name, own in schema["properties"].items():
+    for name, key_schema in schema["properties"].items():
         meaning = model.model_fields[name].description
         assert meaning or name == "type", (model, name)
         if name not in known or known[name].description != meaning:
-            yield f"| `{name}` | {takes(own)} | {default(name, schema)} | {meaning or ''} |"
+            yield f"| `{name}` | {takes(key_schema)} | {default(name, schema)} | {meaning or ''} |"
 
 
 def cohort():
@@ -78,10 +82,11 @@ def cohort():
     whole = Cohort.model_json_schema()
     for title, schema in {"Cohort": whole, **whole["$defs"]}.items():
         shown = (
-            f"`{name}` ({takes(own) if 'const' in own else default(name, schema)})".removesuffix(
-                " ()"
-            )
-            for name, own in schema["properties"].items()
+            (
+                f"`{name}` "
+                f"({takes(key_schema) if 'const' in key_schema else default(name, schema)})"
+            ).removesuffix(" ()")
+            for name, key_schema in schema["properties"].items()
         )
         yield f"| {title} | {', '.join(shown)} |"
 
@@ -89,9 +94,15 @@ def cohort():
 def commands():
     yield from ("\n## Commands\n", "| Command | Does | Options |", "|---|---|---|")
     for name, command in typer.main.get_command(cli.app).commands.items():
-        arguments = [own for own in command.params if not own.opts[0].startswith("-")]
-        usage = " ".join([name, *(own.metavar or own.name.upper() for own in arguments)])
-        options = ", ".join(f"`{own.opts[0]}`" for own in command.params if own not in arguments)
+        arguments = [
+            parameter for parameter in command.params if not parameter.opts[0].startswith("-")
+        ]
+        usage = " ".join(
+            [name, *(parameter.metavar or parameter.name.upper() for parameter in arguments)]
+        )
+        options = ", ".join(
+            f"`{parameter.opts[0]}`" for parameter in command.params if parameter not in arguments
+        )
         yield f"| `{usage}` | {command.help} | {options} |"
 
 
