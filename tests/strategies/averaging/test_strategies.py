@@ -34,16 +34,16 @@ def reference(settings, network, weights, sites):
         if "site_fraction" in settings:
             shares *= generator(b"", 0, "sites", "m", round).permutation(3) < 2
         for rows, control in zip(sites, controls, strict=True):
-            own = torch.tensor(weights)
+            site_weights = torch.tensor(weights)
             kind = torch.optim.Adam if settings.get("optimizer") == "adam" else torch.optim.SGD
-            optimiser = kind([own], lr=RATE)
+            optimiser = kind([site_weights], lr=RATE)
             for _ in range(settings.get("local_epochs", 1)):
-                step = gradient(network, own.numpy(), rows) + settings.get("mu", 0) * (
-                    own.numpy() - weights
+                step = gradient(network, site_weights.numpy(), rows) + settings.get("mu", 0) * (
+                    site_weights.numpy() - weights
                 )
-                own.grad = torch.tensor(step - control + np.average(controls, 0, sizes))
+                site_weights.grad = torch.tensor(step - control + np.average(controls, 0, sizes))
                 optimiser.step()
-            trained.append(own.numpy())
+            trained.append(site_weights.numpy())
         if strategy == "scaffold":
             controls = np.array([gradient(network, weights, rows) for rows in sites])
         change = np.average(trained, 0, shares) - weights
@@ -74,7 +74,7 @@ def reference(settings, network, weights, sites):
 def test_a_strategy_equals_its_plain_reference(settings):
     settings = settings | {"rounds": 4, "learning_rate": RATE}
     bench = Bench(study({"m": {"type": "mlp", "hidden": [5], **settings}}), hospitals())
-    scaling, found = bench.train()
+    scaling, trained_weights = bench.train()
     method = bench.study.models["m"].trainer(bench.study, "m")
     for r, start in enumerate(method.first_weights(scaling)):
         sites = []
@@ -85,7 +85,7 @@ def test_a_strategy_equals_its_plain_reference(settings):
             )
         expected = reference(settings, method.network, start.astype(float), sites)
         tolerance = 1e-4 if "optimizer" in settings else 3e-6
-        np.testing.assert_allclose(found[r], expected, atol=tolerance)
+        np.testing.assert_allclose(trained_weights[r], expected, atol=tolerance)
 
 
 def test_fedprox_without_its_term_is_fedavg():
@@ -103,9 +103,9 @@ def test_with_no_settings_each_keeps_up_with_logistic_regression_on_mexico(publi
     table, sites = public.mexico(public_data, models | {"m": synthetic.LOGISTIC})
     table["validation"]["repeats"] = 2
     results = run(table, sites).results
-    found = {name: metric(results, model=name) for name in table["models"]}
-    print(found)
-    assert min(found.values()) > found["m"] - 0.015
+    aurocs = {name: metric(results, model=name) for name in table["models"]}
+    print(aurocs)
+    assert min(aurocs.values()) > aurocs["m"] - 0.015
 
 
 @pytest.mark.slow
@@ -120,13 +120,13 @@ def test_the_best_reaches_0_795_on_flambys_split(public_data):
     table, sites = public.flamby(
         public_data, {n: {"type": "mlp", "strategy": n} for n in STRATEGIES}
     )
-    found = []
+    accuracies = []
     for seed in range(10):
         table["validation"]["seed"] = seed
         results = run(table, sites).results
-        found.append([metric(results, "accuracy", name) for name in STRATEGIES])
-    print(dict(zip(STRATEGIES, np.mean(found, axis=0).round(4).tolist(), strict=True)))
-    assert np.mean(found, axis=0).max() >= 0.795
+        accuracies.append([metric(results, "accuracy", name) for name in STRATEGIES])
+    print(dict(zip(STRATEGIES, np.mean(accuracies, axis=0).round(4).tolist(), strict=True)))
+    assert np.mean(accuracies, axis=0).max() >= 0.795
 
 
 @pytest.mark.parametrize("exposing", [{"strategy": "fedma"}, {"site_fraction": 0.5}])

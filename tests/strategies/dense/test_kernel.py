@@ -18,7 +18,7 @@ def test_stacked_steps_equal_autograd_with_torch_optim(hidden, optimizer):
     inputs[..., -1] = 1
     outcome = rng.integers(0, 2, (steps, replicates, 1, batch)).astype("f")
     weight = rng.random(outcome.shape, dtype="f") / batch
-    found = Stack(network, replicates, batch).train(
+    trained_weights = Stack(network, replicates, batch).train(
         start,
         [Batches(inputs, outcome, weight)],
         optimizer=optimizer,
@@ -37,7 +37,7 @@ def test_stacked_steps_equal_autograd_with_torch_optim(hidden, optimizer):
             squares = sum(m.weight.square().sum() for m in model if isinstance(m, nn.Linear))
             (loss + decay[r] / 2 * squares).backward()
             reference.step()
-        np.testing.assert_allclose(found[r], flat(model), atol=2e-5)
+        np.testing.assert_allclose(trained_weights[r], flat(model), atol=2e-5)
 
 
 def test_several_classes_equal_autograd():
@@ -56,8 +56,10 @@ def test_several_classes_equal_autograd():
     assert stack.loss(start, batches)[0] == pytest.approx(loss.item(), rel=1e-5)
     loss.backward()
     torch.optim.SGD(model.parameters(), lr=0.1).step()
-    found = stack.train(start, batches, optimizer="sgd", learning_rate=0.1, decay=np.zeros(1))
-    np.testing.assert_allclose(found[0], flat(model), atol=1e-6)
+    trained_weights = stack.train(
+        start, batches, optimizer="sgd", learning_rate=0.1, decay=np.zeros(1)
+    )
+    np.testing.assert_allclose(trained_weights[0], flat(model), atol=1e-6)
 
 
 def test_numpy_scores_equal_torch():

@@ -29,8 +29,8 @@ def test_the_noise_that_the_gate_adds_spends_the_reported_epsilon(epsilon):
             for release in noisy
             if release.stage.kind not in unseen
         ]
-        found = independent_epsilon(history, 1e-5, epsilon)
-        assert found == pytest.approx(reported["epsilon"], rel=0.005)
+        recomputed_epsilon = independent_epsilon(history, 1e-5, epsilon)
+        assert recomputed_epsilon == pytest.approx(reported["epsilon"], rel=0.005)
 
 
 @pytest.mark.parametrize("batch", [1, 32, 100_000])
@@ -39,7 +39,9 @@ def test_sampled_steps_are_accounted_even_if_batches_are_empty_or_whole(batch):
     results = run(table, hospitals((200, 3))).results
     for spent in results["privacy"]["sites"].values():
         count, *rest = (tuple(entry.values()) for entry in spent["history"])
-        found = independent_epsilon([count], 0.04e-5, 0.04) + independent_epsilon(rest, 0.96e-5, 1)
-        assert spent["epsilon"] - 0.035 < found <= spent["epsilon"] + 1e-3
+        recomputed = independent_epsilon([count], 0.04e-5, 0.04) + independent_epsilon(
+            rest, 0.96e-5, 1
+        )
+        assert spent["epsilon"] - 0.035 < recomputed <= spent["epsilon"] + 1e-3
         assert 0.97 < spent["epsilon"] <= 1
     assert (results["privacy"]["sites"]["A"]["history"][-1]["rate"] == 1) == (batch > 200)

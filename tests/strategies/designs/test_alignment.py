@@ -26,16 +26,18 @@ def aligned(first, second):
 @given(first=NAMES, second=NAMES)
 def test_the_intersection_is_exact(first, second):
     for other in (second, first, ["q"]):
-        for own, found in zip((first, other), aligned(first, other), strict=True):
-            assert found.keys == sorted(set(first) & set(other))
-            matched = [found.keys[key] if key >= 0 else None for key in found.key]
-            assert matched == [name if name in found.keys else None for name in own]
+        for identifiers, intersection in zip((first, other), aligned(first, other), strict=True):
+            assert intersection.keys == sorted(set(first) & set(other))
+            matched = [intersection.keys[key] if key >= 0 else None for key in intersection.key]
+            assert matched == [name if name in intersection.keys else None for name in identifiers]
 
 
 def test_every_run_has_fresh_keys_and_its_own_order():
     names = [f"p{at}" for at in range(50)]
     first, second = (Speaker(lambda line: alignment.as_holder(line, names)).turn(b"") for _ in "ab")
-    points = [set(psi.listed(arrays.from_bytes(own)["0/blinded"])) for own in (first, second)]
+    points = [
+        set(psi.listed(arrays.from_bytes(message)["0/blinded"])) for message in (first, second)
+    ]
     assert len(points[0] | points[1]) == 100
     assert alignment._shuffled(names) != alignment._shuffled(names)
 

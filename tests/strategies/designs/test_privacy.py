@@ -37,13 +37,15 @@ from torch_twins import torch_model
 @pytest.mark.slow
 def test_flamby_at_epsilon_one(public_data):
     table, sites = public.flamby(public_data, {"m": synthetic.LOGISTIC, "net": {"type": "mlp"}})
-    test, found = pool(sites).query("split == 'test'"), []
+    test, auroc_and_accuracy = pool(sites).query("split == 'test'"), []
     for seed in range(10):
         table["validation"]["seed"] = seed
         risk = run(table | {"privacy": {"epsilon": 1}}, sites).models["m"].risk(test)
-        found.append([roc_auc_score(test.num > 0, risk), np.mean((risk > 0.5) == (test.num > 0))])
-    print("AUROC and accuracy", np.mean(found, axis=0))
-    assert (np.mean(found, axis=0) >= [0.84, 0.77]).all()
+        auroc_and_accuracy.append(
+            [roc_auc_score(test.num > 0, risk), np.mean((risk > 0.5) == (test.num > 0))]
+        )
+    print("AUROC and accuracy", np.mean(auroc_and_accuracy, axis=0))
+    assert (np.mean(auroc_and_accuracy, axis=0) >= [0.84, 0.77]).all()
 
 
 def test_mexico_at_epsilon_one(public_data):
@@ -99,8 +101,8 @@ def test_clipped_gradients_equal_opacus():
     assert 0.2 < (lengths > 2).mean() < 0.8
     for row, expected in enumerate(each * np.minimum(1, 2 / lengths)):
         batch = Batches(inputs, truth, np.eye(40, dtype="f")[row].reshape(truth.shape))
-        found = Stack(network, 1, 40).gradient(weights, [batch], clip=2)
-        np.testing.assert_allclose(found[0], expected, atol=1e-5)
+        clipped_gradient = Stack(network, 1, 40).gradient(weights, [batch], clip=2)
+        np.testing.assert_allclose(clipped_gradient[0], expected, atol=1e-5)
 
 
 def test_randomness_has_the_right_distributions():
@@ -151,7 +153,11 @@ def test_no_patient_moves_any_answer_past_its_sensitivity(noise):
 
 
 def every_request(kind=Request):
-    return {found for own in kind.__subclasses__() for found in (own, *every_request(own))}
+    return {
+        request_type
+        for subclass in kind.__subclasses__()
+        for request_type in (subclass, *every_request(subclass))
+    }
 
 
 def test_no_request_can_leave_a_private_study_uncharged(monkeypatch):
@@ -239,16 +245,16 @@ def lower_bound(trials=1500):
 def test_an_audit_passes_and_catches_less_noise_or_no_clipping(monkeypatch):
     from fedcohort_strategies.designs.private import budget
 
-    found = {"as built": lower_bound()}
+    epsilon_bounds = {"as built": lower_bound()}
     with monkeypatch.context() as patch:
         multiplier = budget.multiplier
         patch.setattr(budget, "multiplier", lambda *given: multiplier(*given) / 10)
-        found["a tenth of the noise"] = lower_bound()
+        epsilon_bounds["a tenth of the noise"] = lower_bound()
     with monkeypatch.context() as patch:
         patch.setattr(Stack, "_clip", lambda self, _, weight, clip: self._deltas[0].mul_(weight))
-        found["no clipping"] = lower_bound()
-    print(found)
-    assert found.pop("as built") < 1 < min(found.values())
+        epsilon_bounds["no clipping"] = lower_bound()
+    print(epsilon_bounds)
+    assert epsilon_bounds.pop("as built") < 1 < min(epsilon_bounds.values())
 
 
 def first_counts(bench):
@@ -314,20 +320,22 @@ def test_shared_noise_is_that_of_one_curator():
 
 def test_intervals_include_the_noise_and_swamped_metrics_are_withheld():
     sites = hospitals((3000, 2000, 30))
-    found = [run(secret(epsilon=e), sites).results["models"]["m"]["metrics"] for e in (0.5, 50)]
+    metrics_by_epsilon = [
+        run(secret(epsilon=e), sites).results["models"]["m"]["metrics"] for e in (0.5, 50)
+    ]
     widths = [
         m["federated"]["all"]["auroc"]["high"] - m["federated"]["all"]["auroc"]["low"]
-        for m in found
+        for m in metrics_by_epsilon
     ]
     assert widths[0] > 1.5 * widths[1]
-    assert found[0].keys() == {"federated"}
-    assert not any(found[0]["federated"]["sites"]["C"].values())
+    assert metrics_by_epsilon[0].keys() == {"federated"}
+    assert not any(metrics_by_epsilon[0]["federated"]["sites"]["C"].values())
     exact = run(study(), sites).results
     for name in ("auroc", "accuracy", "sensitivity", "f1"):
-        assert found[1]["federated"]["all"][name]["mean"] == pytest.approx(
+        assert metrics_by_epsilon[1]["federated"]["all"][name]["mean"] == pytest.approx(
             metric(exact, name), abs=0.04
         )
-    precision = found[1]["federated"]["all"]["auprc"]["mean"]
+    precision = metrics_by_epsilon[1]["federated"]["all"]["auprc"]["mean"]
     assert precision == pytest.approx(metric(exact, "auprc", scope="within"), abs=0.04)
 
 

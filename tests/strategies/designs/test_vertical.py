@@ -36,8 +36,10 @@ def test_an_encrypted_product_equals_numpys(lanes, rows, inner):
     rng, public = np.random.default_rng(0), PublicKey(KEY.public())
     left, right = rng.normal(size=(lanes, rows, inner)), rng.uniform(-4e3, 4e3, (lanes, inner, 10))
     left[:, rows // 2 :], offset = 0, rng.normal(size=(lanes, rows, 10))
-    found = KEY.decrypt(public.multiply(left, KEY.encrypt(right, rows), offset), right, rows)
-    np.testing.assert_allclose(found, left @ right + offset, rtol=0, atol=1e-5)
+    decrypted_product = KEY.decrypt(
+        public.multiply(left, KEY.encrypt(right, rows), offset), right, rows
+    )
+    np.testing.assert_allclose(decrypted_product, left @ right + offset, rtol=0, atol=1e-5)
 
 
 def test_the_partner_has_no_secret_key_and_returns_fresh_randomness():
@@ -54,9 +56,11 @@ def reference(holder, partner, initial):
     ours, theirs = (arrays.under("weights", parts.share(p, "m").tensors) for p in (holder, partner))
     inputs = np.nan_to_num(holder.terms - ours["mean"]) * ours["factor"]
     other = np.nan_to_num(partner.terms - theirs["mean"]) @ theirs["projection"][0]
-    x, y = (torch.tensor(own[key.argsort()]) for own in (inputs, holder.rows.outcome * 1.0))
+    x, y = (
+        torch.tensor(unaligned[key.argsort()]) for unaligned in (inputs, holder.rows.outcome * 1.0)
+    )
     h = torch.tensor(other[partner.memory["common"]["key"].argsort()])
-    tensors = [torch.tensor(own[-1], requires_grad=True) for own in initial]
+    tensors = [torch.tensor(initial_weights[-1], requires_grad=True) for initial_weights in initial]
     plan = Schedule.of(model, [1, 2, 0], holder.memory["drawn"])
     for epoch in range(ours["epoch"][0]):
         for keys in (batch[-1][batch[-1] >= 0] for batch in plan.batches(epoch)):
@@ -101,7 +105,7 @@ def test_a_conversation_broken_anywhere_ends_the_same(scans, end_to_end):
     assert broken[0].memory["bookmark"]["done"] > 0
     vertical.talk(*broken)
     np.testing.assert_allclose(
-        *(vertical.layer_weights(*own) for own in (whole, broken)), atol=1e-3
+        *(vertical.layer_weights(*parties) for parties in (whole, broken)), atol=1e-3
     )
 
 
@@ -111,13 +115,13 @@ def test_a_test_row_moves_no_weight():
         {"split": synthetic.FIXED},
         synthetic.with_split(data)["clinic"],
     )
-    found = []
+    trained_weights = []
     for _ in range(2):
         vertical.talk(*(pair := vertical.parties(table, data)))
-        found.append(vertical.layer_weights(*pair))
+        trained_weights.append(vertical.layer_weights(*pair))
         data["clinic"].loc[3, ["age", "died"]] = 119, 1 - data["clinic"].died[3]
         data["lab"].loc[3, "lab"] = 9
-    np.testing.assert_allclose(*found, atol=1e-5)
+    np.testing.assert_allclose(*trained_weights, atol=1e-5)
 
 
 def test_results_equal_scikit_learns_and_a_giveaway_is_named(tmp_path):
@@ -133,10 +137,12 @@ def test_results_equal_scikit_learns_and_a_giveaway_is_named(tmp_path):
         metric(finished.results), abs=2e-3
     )
     assert metric(finished.results) > metric(finished.results, arm="partner")
-    own = json.loads((tmp_path / "parties" / "clinic" / "results.json").read_text())["models"]["m"]
-    assert own["confusion"] == confusion_matrix(died, risk > 0.5).tolist()
+    holder_results = json.loads((tmp_path / "parties" / "clinic" / "results.json").read_text())[
+        "models"
+    ]["m"]
+    assert holder_results["confusion"] == confusion_matrix(died, risk > 0.5).tolist()
     recall = np.mean(risk[died == 1] > 0.5)
-    assert own["classes"]["positive"]["sensitivity"]["mean"] == pytest.approx(recall)
+    assert holder_results["classes"]["positive"]["sensitivity"]["mean"] == pytest.approx(recall)
     assert all(n is None or n % 5 == 0 for row in model["confusion"].values() for n in row.values())
     assert [caution[:20] for caution in model["cautions"]] == ['"age" alone nearly g']
     assert "alone nearly gives" in (tmp_path / "report.html").read_text()
@@ -187,13 +193,13 @@ def test_the_example_runs_and_predicts_as_in_the_clear(tmp_path):
 
 
 def test_end_to_end_training_lowers_the_loss_and_moves_the_encoder(scans):
-    found = []
+    losses_and_weights = []
     for rate in ({"encoder_learning_rate": 1e-30}, {}):
         holder, partner = vertical.parties(*vertical.with_scans(scans, train_encoder=True, **rate))
         vertical.talk(holder, partner)
         loss = holder.memory[parts.fit_name("m", "federated", [0])]["curves"][0, -1]
-        found.append((loss, parts.share(partner, "m").tensors["encoder.conv1.weight"]))
-    (still, before), (trained, after) = found
+        losses_and_weights.append((loss, parts.share(partner, "m").tensors["encoder.conv1.weight"]))
+    (still, before), (trained, after) = losses_and_weights
     print("training loss with the encoder still, and trained", still, trained)
     assert trained[-1] < min(trained[0], still[-1])
     assert np.abs(after - before).max() > 1e-6

@@ -20,8 +20,8 @@ def test_the_published_test_vector():
     shared, maps = match(list(sites), np.zeros(2), Matching(), 6, np.random.default_rng(0))
     theta = np.array([(1.5, 0), (0, 1.4), (-1.5, -1.5)])
     assert len(shared) == 3
-    for found, expected in zip(maps, [(0, 1), (1, 0), (0, 2)], strict=True):
-        np.testing.assert_allclose(shared[found], theta[list(expected)], atol=1e-12)
+    for assignment, expected in zip(maps, [(0, 1), (1, 0), (0, 2)], strict=True):
+        np.testing.assert_allclose(shared[assignment], theta[list(expected)], atol=1e-12)
 
 
 @pytest.mark.parametrize("hidden", [[6], [6, 5], [6, 5, 4]])
@@ -30,12 +30,14 @@ def test_permuted_copies_of_a_network_match_back_to_it(monkeypatch, hidden):
     original = rng.normal(size=small.size)
 
     def permuted(self, site):
-        own, before = np.zeros((1, self.network.size), "f"), np.arange(4)
-        for layer, source in zip(self.network.layers(own[0]), small.layers(original), strict=True):
+        permuted_weights, before = np.zeros((1, self.network.size), "f"), np.arange(4)
+        for layer, source in zip(
+            self.network.layers(permuted_weights[0]), small.layers(original), strict=True
+        ):
             order = rng.permutation(len(source))
             layer[: len(order), : len(before)] = source[order][:, before]
             layer[: len(order), -1], before = source[order, -1], order
-        return own
+        return permuted_weights
 
     monkeypatch.setattr(FedMa, "_fresh", permuted)
     monkeypatch.setattr(DenseLearner, "train", lambda self, weights, *_: weights)
@@ -44,8 +46,8 @@ def test_permuted_copies_of_a_network_match_back_to_it(monkeypatch, hidden):
     sites = synthetic.with_split(hospitals((100,) * 5))
     assert run(table, sites).results["models"]["m"]["widths"] == hidden
     bench, inputs = Bench(table, sites), rng.normal(size=(50, 4))
-    found = network_of(bench.study, "m").logits(bench.train()[1][0], inputs)
-    np.testing.assert_allclose(found, small.logits(original, inputs), rtol=1e-4, atol=1e-4)
+    matched_logits = network_of(bench.study, "m").logits(bench.train()[1][0], inputs)
+    np.testing.assert_allclose(matched_logits, small.logits(original, inputs), rtol=1e-4, atol=1e-4)
 
 
 def test_widths_grow_under_their_cap_with_odd_sites_and_predict_agrees(tmp_path):
@@ -86,9 +88,9 @@ def test_one_pass_beats_averaging_independent_starts(public_data, data):
         table["validation"]["seed"] = seed
         bench = Bench(table, sites)
         (scaling, matched), (_, shared) = bench.train(), bench.train("shared")
-        own = [responder.hospital.site for responder in bench.sites.values()]
-        starts = [site.memory["training.m.0.0"]["weights"] for site in own]
-        averaged = np.average(starts, 0, [(site.roles[0] > 0).sum() for site in own])
+        trained_sites = [responder.hospital.site for responder in bench.sites.values()]
+        starts = [site.memory["training.m.0.0"]["weights"] for site in trained_sites]
+        averaged = np.average(starts, 0, [(site.roles[0] > 0).sum() for site in trained_sites])
         rows = synthetic.read_rows(bench.study, test)
         risks = (
             bench.study.saved_model(name, weights[0], scaling).predictions(rows.values)

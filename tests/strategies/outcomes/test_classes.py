@@ -51,8 +51,8 @@ def test_an_mlp_keeps_up_and_predict_writes_a_column_a_class(tmp_path):
     table, sites = graded(models, compare=["local", "pooled"])
     finished = run(table, sites, out=tmp_path / "run")
     for arm in ("federated", "pooled", "personalised"):
-        found = metric(finished.results, "log_loss", "m", arm)
-        assert found == pytest.approx(metric(finished.results, "log_loss", "lr"), abs=0.02)
+        mlp_log_loss = metric(finished.results, "log_loss", "m", arm)
+        assert mlp_log_loss == pytest.approx(metric(finished.results, "log_loss", "lr"), abs=0.02)
     assert set(finished.models["m"].predict(sites["A"])) == set(CLASSES)
     sites["A"].to_csv(tmp_path / "in.csv")
     cli("predict", tmp_path / "run/models/m", tmp_path / "in.csv", "--out", tmp_path / "out.csv")

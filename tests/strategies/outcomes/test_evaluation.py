@@ -27,7 +27,7 @@ def test_every_arm_and_scope_equals_scikit_learn():
         for test in tests
     ]
     for arm, risks in {"federated": shared, "pooled": shared, "local": local}.items():
-        found = results["models"]["m"]["metrics"][arm]
+        arm_metrics = results["models"]["m"]["metrics"][arm]
         for name, reference in REFERENCES.items():
 
             def expected(rows, risks=risks, reference=reference):
@@ -36,12 +36,14 @@ def test_every_arm_and_scope_equals_scikit_learn():
 
             each = [expected(site == n) for n in sites]
             sizes = [tests[:, site == n].sum() for n in sites]
-            assert found["all"][name]["mean"] == pytest.approx(
+            assert arm_metrics["all"][name]["mean"] == pytest.approx(
                 expected(True), abs=3e-4 if name == "auroc" else 1e-6
             )
-            assert found["within"][name]["mean"] == pytest.approx(np.average(each, weights=sizes))
+            assert arm_metrics["within"][name]["mean"] == pytest.approx(
+                np.average(each, weights=sizes)
+            )
             for n, value in zip(sites, each, strict=True):
-                assert found["sites"][n][name]["mean"] == pytest.approx(
+                assert arm_metrics["sites"][n][name]["mean"] == pytest.approx(
                     value, abs=6e-4 if name == "auroc" else 1e-5
                 )
 
@@ -62,8 +64,8 @@ def test_a_shuffled_outcome_gives_an_auroc_near_a_half():
     sites = {n: f.assign(died=rng.permutation(f.died)) for n, f in hospitals((1500,) * 3).items()}
     table = study({"m": synthetic.LOGISTIC, "net": {"type": "mlp"}}, compare=["local", "pooled"])
     results = run(table, sites).results
-    for model, found in results["models"].items():
-        for arm in found["metrics"]:
+    for model, model_results in results["models"].items():
+        for arm in model_results["metrics"]:
             assert metric(results, "auroc", model, arm, "within") == pytest.approx(0.5, abs=0.04)
 
 
@@ -122,18 +124,20 @@ def test_a_tiny_or_one_class_site_trains_but_shows_no_result(odd):
 
 def test_a_total_does_not_give_a_withheld_site_away():
     table, tiny = study(split=FIXED), with_split({"tiny": synthetic.patients(6, 7)})
-    found = []
+    metrics_by_outcome = []
     for died in (0, 1):
         tiny["tiny"].loc[tiny["tiny"].split == "test", "died"] = died
-        found.append(run(table, with_split(hospitals()) | tiny).results["models"]["m"]["metrics"])
-    assert found[0] == found[1]
+        metrics_by_outcome.append(
+            run(table, with_split(hospitals()) | tiny).results["models"]["m"]["metrics"]
+        )
+    assert metrics_by_outcome[0] == metrics_by_outcome[1]
 
 
 def test_many_small_sites_still_give_a_mean_within_sites():
     results = run(study(), hospitals((16,) * 12)).results
-    found = results["models"]["m"]["metrics"]["federated"]
-    assert not any(site["auroc"] for site in found["sites"].values())
-    assert found["within"]["auroc"]["mean"] > 0.6
+    federated_metrics = results["models"]["m"]["metrics"]["federated"]
+    assert not any(site["auroc"] for site in federated_metrics["sites"].values())
+    assert federated_metrics["within"]["auroc"]["mean"] > 0.6
 
 
 def test_a_single_site_works_and_says_what_that_means():

@@ -25,15 +25,15 @@ def test_every_metric_on_all_rows_in_subgroups_and_by_site(threshold):
     assert threshold == pytest.approx(asked, abs=5e-5)
     model = finished.results["models"]["m"]
 
-    def check(found, rows, tolerance, withheld=()):
+    def check(reported, rows, tolerance, withheld=()):
         test = rows[rows.split == "test"]
         expected = references(test.died.to_numpy(), finished.models["m"].risk(test), threshold)
         assert expected.keys() == METRICS.keys()
-        assert {name for name in METRICS if not found[name]} == set(withheld)
+        assert {name for name in METRICS if not reported[name]} == set(withheld)
         for name in expected.keys() - withheld:
             allowed = max(tolerance, 1e-4 * (name == "auroc"))
-            assert found[name]["mean"] == pytest.approx(expected[name], abs=allowed), name
-            assert found[name]["low"] < found[name]["mean"] < found[name]["high"]
+            assert reported[name]["mean"] == pytest.approx(expected[name], abs=allowed), name
+            assert reported[name]["low"] < reported[name]["mean"] < reported[name]["high"]
 
     check(model["metrics"]["federated"]["all"], frame, 1e-6, {"auprc"})
     check(model["subgroups"]["ward=icu"], frame[frame.ward == "icu"], 1e-6, {"auprc"})
@@ -52,14 +52,14 @@ def test_every_metric_on_all_rows_in_subgroups_and_by_site(threshold):
 def test_each_point_of_a_curve_is_exact():
     sites = with_split(hospitals((6000, 3000)))
     finished, test = run(study(split=FIXED), sites), pool(sites).query("split == 'test'")
-    risk, found = finished.models["m"].risk(test), finished.results["models"]["m"]["curves"]
-    found, outcome = found["federated"]["positive"], test.died.to_numpy()
-    assert len(found["thresholds"]) > 25
-    assert finished.results["thresholds"]["positive"] in found["thresholds"]
-    for at, threshold in enumerate(found["thresholds"]):
+    risk, curves = finished.models["m"].risk(test), finished.results["models"]["m"]["curves"]
+    curves, outcome = curves["federated"]["positive"], test.died.to_numpy()
+    assert len(curves["thresholds"]) > 25
+    assert finished.results["thresholds"]["positive"] in curves["thresholds"]
+    for at, threshold in enumerate(curves["thresholds"]):
         flagged = risk >= threshold
         hits, alarms = outcome[flagged].sum(), (1 - outcome[flagged]).sum()
-        inside = flagged & (risk < [*found["thresholds"], 1][at + 1])
+        inside = flagged & (risk < [*curves["thresholds"], 1][at + 1])
         expected = {
             "roc": hits / outcome.sum(),
             "false_positive_rate": alarms / (1 - outcome).sum(),
@@ -68,8 +68,8 @@ def test_each_point_of_a_curve_is_exact():
             "predicted": risk[inside].mean(),
             "observed": outcome[inside].mean(),
         }
-        assert {key: found[key][at] for key in expected} == pytest.approx(expected, abs=5.1e-4)
-    least, most = found["auprc_between"]
+        assert {key: curves[key][at] for key in expected} == pytest.approx(expected, abs=5.1e-4)
+    least, most = curves["auprc_between"]
     assert most - 0.08 < least <= sk.average_precision_score(outcome, risk) <= most
 
 
@@ -82,10 +82,10 @@ def test_average_precision_is_given_where_the_bins_fix_it():
 
 def test_the_gain_is_paired_with_delongs_variance():
     table, sites = study(split=FIXED, compare=["local"]), with_split(hospitals((150, 900, 600)))
-    finished, own = run(table, sites), sites["A"]
-    test = (own.split == "test").to_numpy()
-    died = own.died[test].to_numpy() == 1
-    risks = finished.models["m"].risk(own)[test], fitted_risk(table, own, test)[test]
+    finished, site_rows = run(table, sites), sites["A"]
+    test = (site_rows.split == "test").to_numpy()
+    died = site_rows.died[test].to_numpy() == 1
+    risks = finished.models["m"].risk(site_rows)[test], fitted_risk(table, site_rows, test)[test]
     shared, alone = (np.sign(risk[died, None] - risk[~died]) / 2 for risk in risks)
     pairs = shared - alone
     variance = sum(pairs.mean(axis).var(ddof=1) / pairs.shape[1 - axis] for axis in (0, 1))
@@ -99,11 +99,15 @@ def test_a_left_out_site_is_scored_by_a_model_that_never_saw_it():
     results, frame = run(table, sites).results, pool(sites)
     site = np.repeat(list(sites), [len(rows) for rows in sites.values()])
     risk = np.concatenate([fitted_risk(table, frame, site == n)[site == n] for n in sites])
-    found = results["models"]["m"]["metrics"]["left_out"]
-    assert found["all"]["log_loss"]["mean"] == pytest.approx(sk.log_loss(frame.died, risk))
+    left_out_metrics = results["models"]["m"]["metrics"]["left_out"]
+    assert left_out_metrics["all"]["log_loss"]["mean"] == pytest.approx(
+        sk.log_loss(frame.died, risk)
+    )
     for name in sites:
         expected = sk.log_loss(sites[name].died, risk[site == name])
-        assert found["sites"][name]["log_loss"]["mean"] == pytest.approx(expected, abs=5.1e-6)
+        assert left_out_metrics["sites"][name]["log_loss"]["mean"] == pytest.approx(
+            expected, abs=5.1e-6
+        )
     assert "leave_one_site_out" in results["notes"][0]
     assert metric(results) == metric(run(study(), sites).results)
 
@@ -135,9 +139,9 @@ def covered(rows, seed, repeats=20):
     table = study(repeats=repeats) | {"report": {"table_one": False}}
     finished = run(table, hospitals(rows, seed=3 * seed))
     new = pool(hospitals([30 * size for size in rows], seed=3 * 10**6))
-    found = finished.results["models"]["m"]["metrics"]["federated"]["all"]["auroc"]
+    auroc = finished.results["models"]["m"]["metrics"]["federated"]["all"]["auroc"]
     truth = sk.roc_auc_score(new.died, finished.models["m"].risk(new))
-    return found["low"] <= truth <= found["high"], found["high"] - found["low"]
+    return auroc["low"] <= truth <= auroc["high"], auroc["high"] - auroc["low"]
 
 
 @pytest.mark.slow

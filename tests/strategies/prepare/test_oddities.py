@@ -39,8 +39,8 @@ def test_the_steward_hears_before_training_and_the_report_names_no_site(deploy, 
     warning = 'The missing share of "ward" is far larger'
     assert b.index(warning) < b.index("Training m")
     assert "far" not in a
-    own = json.loads(next(deployment.kit("B").glob("results/*/results.json")).read_text())
-    assert own["oddities"][0].startswith(warning)
+    site_results = json.loads(next(deployment.kit("B").glob("results/*/results.json")).read_text())
+    assert site_results["oddities"][0].startswith(warning)
     assert "is odd at some site" in (tmp_path / "run" / "report.html").read_text()
     simulated = cli("simulate", *write_study(tmp_path, study(), sites), "--out", tmp_path / "again")
     assert f"B: {warning}" in simulated.stderr

@@ -55,8 +55,8 @@ def test_incomplete_rows_can_be_dropped_and_are_counted():
     finished, frame = run(table, sites), pool(sites).dropna()
     assert_fits_like(sm.add_constant(design(table, frame)), frame, finished)
     kept = len(sites["A"].dropna())
-    found = finished.results["sites"]["A"]
-    assert (found["rows"], found["excluded"]) == (kept, round((300 - kept) / 5) * 5)
+    site_counts = finished.results["sites"]["A"]
+    assert (site_counts["rows"], site_counts["excluded"]) == (kept, round((300 - kept) / 5) * 5)
 
 
 def test_a_feature_missing_too_often_is_dropped_with_its_interactions():
@@ -72,8 +72,12 @@ def test_quantiles_are_those_of_each_replicates_training_rows():
     sites = gappy(hospitals())
     table = prepared(features={"age": number(0, 120, bins=3)}, outliers=[3, 96.5])
     bench, frame = Bench(table, sites), pool(sites)
-    for found, test in zip(bench.scaling().quantiles, synthetic.tested(table, sites), strict=True):
-        for value, (feature, share) in zip(found, bench.study.encoding.targets, strict=True):
+    for replicate_quantiles, test in zip(
+        bench.scaling().quantiles, synthetic.tested(table, sites), strict=True
+    ):
+        for value, (feature, share) in zip(
+            replicate_quantiles, bench.study.encoding.targets, strict=True
+        ):
             column = frame.iloc[~test, feature].dropna()
             expected = np.quantile(column, share, method="inverted_cdf")
             spread = np.subtract(*np.percentile(column, [75, 25]))
@@ -170,14 +174,14 @@ def test_class_weights_equal_scikit_learns_with_the_intercept_corrected(weights)
     model = {"type": "logistic", "balance": "weights", "class_weights": weights}
     table = study({"m": {key: value for key, value in model.items() if value}})
     sites = hospitals(intercept=-2.5)
-    frame, found = pool(sites), run(table, sites).models["m"]
+    frame, weighted_model = pool(sites), run(table, sites).models["m"]
     ratio = np.array(weights or 1 / np.bincount(frame.died))
     inputs, each = standardised(design(table, frame)), ratio[frame.died]
     reference = LogisticRegression(solver="newton-cholesky", tol=1e-12)
     reference.fit(inputs, frame.died, sample_weight=each / each.mean())
     offset = reference.decision_function(inputs)
     refitted = sm.Logit(frame.died, np.ones(len(frame)), offset=offset).fit(disp=0)
-    np.testing.assert_allclose(found.risk(frame), refitted.predict(), atol=1e-5)
+    np.testing.assert_allclose(weighted_model.risk(frame), refitted.predict(), atol=1e-5)
 
 
 @pytest.mark.parametrize("balance", ["oversample", "undersample", "weights"])

@@ -48,10 +48,13 @@ def counts(rows, name, levels):
 def test_counts_quartiles_and_tests_match_scipy(heart):
     _, results, sites, _ = heart
     table, everyone = results["table_one"], pd.concat(sites.values())
-    for name, found in table.items():
-        columns = [(found["all"], everyone), *((found["sites"][s], sites[s]) for s in sites)]
-        if "levels" in found["all"]:
-            levels = found["all"]["levels"]
+    for name, variable_summary in table.items():
+        columns = [
+            (variable_summary["all"], everyone),
+            *((variable_summary["sites"][s], sites[s]) for s in sites),
+        ]
+        if "levels" in variable_summary["all"]:
+            levels = variable_summary["all"]["levels"]
             for cell, rows in columns:
                 for shown, true in zip(
                     cell["levels"].values(), counts(rows, name, levels), strict=True
@@ -60,8 +63,10 @@ def test_counts_quartiles_and_tests_match_scipy(heart):
             expected = stats.chi2_contingency(
                 [counts(r, name, levels) for r in sites.values()], False
             )
-            assert found["test"]["statistic"] == pytest.approx(expected.statistic, rel=5e-3)
-            assert found["test"]["df"] == expected.dof
+            assert variable_summary["test"]["statistic"] == pytest.approx(
+                expected.statistic, rel=5e-3
+            )
+            assert variable_summary["test"]["df"] == expected.dof
         else:
             for cell, rows in columns:
                 if cell["quartiles"]:
@@ -72,11 +77,11 @@ def test_counts_quartiles_and_tests_match_scipy(heart):
                     assert (np.clip(cell["quartiles"], *ends) == cell["quartiles"]).all()
             samples = [rows[name].dropna() for rows in sites.values() if rows[name].notna().any()]
             expected = stats.kruskal(*samples)
-            assert found["test"]["statistic"] ** 0.5 == pytest.approx(
+            assert variable_summary["test"]["statistic"] ** 0.5 == pytest.approx(
                 expected.statistic**0.5, abs=0.1, rel=0.02
             )
-        assert found["test"]["p_adjusted"] == pytest.approx(
-            min(found["test"]["p"] * 14, 1), rel=0.1
+        assert variable_summary["test"]["p_adjusted"] == pytest.approx(
+            min(variable_summary["test"]["p"] * 14, 1), rel=0.1
         )
     assert table["chol"]["all"]["absent_sites"] == 1
 
@@ -94,10 +99,10 @@ def test_no_small_count_can_be_read_or_pinned_by_subtraction(heart):
         return (0, np.inf) if shown is None else (shown - 2, shown + 2) if shown else (0, 0)
 
     rows = [results["sites"][site]["rows"] for site in sites]
-    for name, found in results["table_one"].items():
-        if "levels" not in found["all"]:
+    for name, variable_summary in results["table_one"].items():
+        if "levels" not in variable_summary["all"]:
             continue
-        columns = [*found["sites"].values(), found["all"]]
+        columns = [*variable_summary["sites"].values(), variable_summary["all"]]
         cells = [[*c["levels"].values(), c.get("missing", 0)] for c in columns]
         low, high = np.moveaxis([[bounds(cell) for cell in line] for line in cells], -1, 0)
         if name != "num":
@@ -157,10 +162,10 @@ def test_one_patient_with_many_rows_shows_nowhere():
 def test_one_test_set_gives_no_small_count_of_errors(public_data):
     table, sites = public.flamby(public_data, {"m": synthetic.LOGISTIC})
     finished, errors = synthetic.run(table, sites), {}
-    found = finished.results["models"]["m"]["metrics"]["federated"]["sites"]
+    metrics_by_site = finished.results["models"]["m"]["metrics"]["federated"]["sites"]
     for name, rows in sites.items():
         test = rows[rows.split == "test"]
-        if found[name]["auroc"]:
+        if metrics_by_site[name]["auroc"]:
             errors[name] = ((finished.models["m"].risk(test) > 0.5) != (test.num > 0)).sum()
     assert min(errors.values()) == 8
-    assert not any(site["accuracy"] for site in found.values())
+    assert not any(site["accuracy"] for site in metrics_by_site.values())

@@ -30,11 +30,11 @@ def test_lasso_and_elastic_net_equal_scikit_learn_with_the_same_zeros(public_dat
     terms, outcome = design(table, frame), frame.num > 0
     assert scaling.factor[0].all()
     tests = synthetic.tested(table, sites)
-    for found, test, is_used in zip(weights, tests, scaling.factor > 0, strict=True):
+    for coefficients, test, is_used in zip(weights, tests, scaling.factor > 0, strict=True):
         inputs = standardised(terms, ~test)[~test] * is_used
         expected = reference(l1, l2, inputs, outcome[~test]).coef_[0]
-        np.testing.assert_allclose(found[:-1], expected, atol=1e-5)
-        np.testing.assert_array_equal(found[:-1] == 0, expected == 0)
+        np.testing.assert_allclose(coefficients[:-1], expected, atol=1e-5)
+        np.testing.assert_array_equal(coefficients[:-1] == 0, expected == 0)
     assert l1 < 8 or (weights == 0).any()
 
 
@@ -74,6 +74,6 @@ def test_auto_picks_the_strength_that_cross_validation_picks():
 
     chosen, step = results["models"]["m"]["l1"], PATH[0] / PATH[1]
     assert held_out_loss(chosen) < min(held_out_loss(chosen * step), held_out_loss(chosen / step))
-    found = estimates(results)
-    assert (found[["age", "lab"]] != 0).all()
-    assert (found.filter(like="noise") == 0).any()
+    coefficients = estimates(results)
+    assert (coefficients[["age", "lab"]] != 0).all()
+    assert (coefficients.filter(like="noise") == 0).any()

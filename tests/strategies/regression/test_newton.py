@@ -31,10 +31,10 @@ def test_ridge_equals_scikit_learn_in_every_replicate(public_data, data):
     terms, outcome = design(table, frame), frame[table["outcome"]["column"]] > 0
     assert scaling.factor[0].all()
     tests = synthetic.tested(table, sites)
-    for found, test, is_used in zip(weights, tests, scaling.factor > 0, strict=True):
+    for coefficients, test, is_used in zip(weights, tests, scaling.factor > 0, strict=True):
         reference = LogisticRegression(alpha=1, solver="newton-cholesky", tol=1e-12)
         reference.fit(standardised(terms, ~test)[~test] * is_used, outcome[~test])
-        np.testing.assert_allclose(found[:-1], reference.coef_[0], atol=1e-6)
+        np.testing.assert_allclose(coefficients[:-1], reference.coef_[0], atol=1e-6)
 
 
 def test_flamby_accuracy(public_data):
@@ -80,8 +80,8 @@ def test_a_duplicated_feature_is_named_or_shares_its_weight():
     sites = {n: f.assign(copy=f.lab) for n, f in hospitals().items()}
     with pytest.raises(InputError, match='"lab", "copy" are duplicated or collinear'):
         run(study(PLAIN, {"copy": number()}), sites)
-    found = estimates(run(study(features={"copy": number()}), sites).results)
-    assert found["lab"] == pytest.approx(found["copy"], abs=1e-6)
+    coefficients = estimates(run(study(features={"copy": number()}), sites).results)
+    assert coefficients["lab"] == pytest.approx(coefficients["copy"], abs=1e-6)
 
 
 def test_perfect_separation_is_named_or_penalised():
@@ -113,10 +113,10 @@ def test_chunks_of_replicates_give_the_same_results(monkeypatch):
     for model in table["models"]:
         assert chunked["models"][model]["rounds"] > whole["models"][model]["rounds"]
         for arm in ("federated", "local"):
-            found, expected = (
+            chunked_log_loss, expected = (
                 synthetic.metric(r, "log_loss", model, arm) for r in (chunked, whole)
             )
-            assert found == pytest.approx(expected, abs=1e-5)
+            assert chunked_log_loss == pytest.approx(expected, abs=1e-5)
 
 
 def test_it_runs_under_flowers_own_strategy_start():

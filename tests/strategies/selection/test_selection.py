@@ -43,8 +43,8 @@ def test_a_search_ends_near_the_exhaustive_optimum(search):
     gaps, scored = [], []
     for seed in range(10):
         objective = Discriminant(*given)
-        found = SEARCHES[search](objective, np.random.default_rng(seed))
-        gaps.append(objective(found[None])[0] / optimum - 1)
+        selected_features = SEARCHES[search](objective, np.random.default_rng(seed))
+        gaps.append(objective(selected_features[None])[0] / optimum - 1)
         scored.append(len(objective.known))
     print(search, np.round(gaps, 4), scored)
     assert (np.array(gaps) <= 0.01).sum() >= 9
@@ -56,18 +56,20 @@ def test_the_objective_is_that_of_a_discriminant_fitted_fold_by_fold():
     x, folds, mask = rng.normal(size=(120, 4)), np.arange(120) % 5, np.array([1, 0, 1, 0], bool)
     y, total = (x[:, 0] + rng.logistic(size=120) > 0) * 1, 0
     for held in (folds == fold for fold in range(5)):
-        own, classes = x[~held][:, mask], y[~held]
-        means = np.array([own[classes == c].mean(axis=0) for c in (0, 1)])
-        spread = ((own - means[classes]).T @ (own - means[classes]) + 16 * np.eye(2)) / len(own)
+        training_rows, classes = x[~held][:, mask], y[~held]
+        means = np.array([training_rows[classes == c].mean(axis=0) for c in (0, 1)])
+        spread = (
+            (training_rows - means[classes]).T @ (training_rows - means[classes]) + 16 * np.eye(2)
+        ) / len(training_rows)
         counts = np.bincount(classes) + 0.5
         logit = (x[held][:, mask] - means.mean(axis=0)) @ np.linalg.solve(
             spread, means[1] - means[0]
         )
         total += np.logaddexp(0, (1 - 2 * y[held]) * (logit + np.log(counts[1] / counts[0]))).sum()
-    found = Discriminant(x, y, folds, np.eye(4, dtype=bool), np.array([300, 300]))(
+    objective_values = Discriminant(x, y, folds, np.eye(4, dtype=bool), np.array([300, 300]))(
         np.array([mask, ~mask])
     )
-    assert found[0] == pytest.approx(total / 120 + 2 * np.log(600) / 1200)
+    assert objective_values[0] == pytest.approx(total / 120 + 2 * np.log(600) / 1200)
 
 
 @pytest.mark.parametrize("search", SEARCHES)
