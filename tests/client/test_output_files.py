@@ -29,7 +29,10 @@ READERS = {
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     out = tmp_path_factory.mktemp("run")
-    sites = {n: own.assign(patient_id=range(len(own))) for n, own in synthetic.hospitals().items()}
+    sites = {
+        n: site_rows.assign(patient_id=range(len(site_rows)))
+        for n, site_rows in synthetic.hospitals().items()
+    }
     synthetic.run(synthetic.study({"m": synthetic.LOGISTIC}, id="patient_id"), sites, out=out)
     return out / "models" / "m"
 

@@ -30,10 +30,12 @@ def test_byte_order_and_orientation_change_nothing(public_data, tmp_path):
     turned = native.as_reoriented([[2, -1], [0, 1], [1, -1]])
     single = nibabel.Nifti1Pair(np.asarray(native.dataobj)[..., None], image.affine)
     others = {"native.nii": native, "turned.nii.gz": turned, "single.hdr": single}
-    expected, *found = read_scans(SCAN, [path, *(saved(tmp_path, i, n) for n, i in others.items())])
+    expected, *resaved_scans = read_scans(
+        SCAN, [path, *(saved(tmp_path, i, n) for n, i in others.items())]
+    )
     assert expected.std() > 30
-    for own in found:
-        np.testing.assert_array_equal(own, expected)
+    for resaved_scan in resaved_scans:
+        np.testing.assert_array_equal(resaved_scan, expected)
 
 
 def test_slices_are_axial_by_height_with_the_front_on_top(tmp_path):

@@ -21,10 +21,13 @@ def test_a_gpu_matches_the_cpu(scans):
     sites, models = hospitals(), {"m": QUICK_MLP | {"optimizer": "adam"}}
     private = study({"m": QUICK_MLP | {"batch_size": 32}}) | {"privacy": {"epsilon": 4}}
     table, data = vertical.with_scans(scans, train_encoder=True)
-    for own, given, new in (
+    for study_table, given, new in (
         (study(models), sites, pool(sites)),
         (private, sites, pool(sites)),
         (table, data, data),
     ):
-        risks = (run(own, given, device=device).models["m"].risk(new) for device in ("cpu", "cuda"))
+        risks = (
+            run(study_table, given, device=device).models["m"].risk(new)
+            for device in ("cpu", "cuda")
+        )
         np.testing.assert_allclose(*risks, atol=1e-3)

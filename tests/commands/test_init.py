@@ -15,8 +15,8 @@ from processes import cli
 
 def drafted(tmp_path, frame, outcome, **options):
     frame.to_csv(tmp_path / "data.csv", index=False)
-    found = draft(tmp_path / "data.csv", outcome, **options)
-    return tomllib.loads(found.text), found
+    study_draft = draft(tmp_path / "data.csv", outcome, **options)
+    return tomllib.loads(study_draft.text), study_draft
 
 
 def untidy(rows=400):
@@ -57,7 +57,7 @@ def test_init_then_simulate_with_no_edit(tmp_path):
 
 
 def test_nothing_rare_or_identifying_is_copied_and_each_omission_is_named(tmp_path):
-    table, found = drafted(tmp_path, untidy(), "died")
+    table, study_draft = drafted(tmp_path, untidy(), "died")
     assert table["id"] == "PatientID"
     assert table["outcome"] == {"column": "died", "positive": ["Dead"], "negative": ["Alive"]}
     features = table["features"]
@@ -65,7 +65,9 @@ def test_nothing_rare_or_identifying_is_copied_and_each_omission_is_named(tmp_pa
     assert features["age"]["range"] == [0, 140]
     assert (features["stage"]["levels"], len(features["smoker"]["levels"])) == ([1, 2, 3], 2)
     assert features["crp"]["type"] == "number"
-    assert not [word for word in ("leprosy", "103", "MRN", "Person", "2020") if word in found.text]
+    assert not [
+        word for word in ("leprosy", "103", "MRN", "Person", "2020") if word in study_draft.text
+    ]
     reasons = {
         "visit_no": "identifier",
         "full_name": "identify",
@@ -75,7 +77,7 @@ def test_nothing_rare_or_identifying_is_copied_and_each_omission_is_named(tmp_pa
         "hiv": "nearly constant",
     }
     for name, reason in reasons.items():
-        assert any(name in note and reason in note for note in found.notes), name
+        assert any(name in note and reason in note for note in study_draft.notes), name
 
 
 @pytest.mark.parametrize(
@@ -120,8 +122,8 @@ def test_one_patients_extreme_moves_no_end_of_a_range(tmp_path):
 def test_a_positive_value_is_written_as_typed_whether_rare_or_absent(tmp_path):
     frame = synthetic.patients(400, 0)
     with_rare, without = (
-        drafted(tmp_path, own, "died", positive=["1", "2"])[1]
-        for own in (frame.assign(died=frame.died.mask(frame.index == 7, 2)), frame)
+        drafted(tmp_path, patient_rows, "died", positive=["1", "2"])[1]
+        for patient_rows in (frame.assign(died=frame.died.mask(frame.index == 7, 2)), frame)
     )
     assert with_rare.text == without.text
     assert "positive = [1, 2]" in without.text
@@ -181,7 +183,7 @@ def test_names_and_shapes_tell_identifiers_from_predictors(tmp_path):
     }
     frame = synthetic.patients(rows, 0).assign(**predictors, **identifiers)
     frame.loc[:11, "ward"], frame.loc[20:22, "died"] = "leprosy", 9
-    table, found = drafted(tmp_path, frame, "died")
+    table, study_draft = drafted(tmp_path, frame, "died")
     assert list(table["features"]) == ["age", "lab", "ward", *predictors]
     assert table["outcome"] == {
         "column": "died",
@@ -189,7 +191,7 @@ def test_names_and_shapes_tell_identifiers_from_predictors(tmp_path):
         "negative": [0],
         "unknown": "drop",
     }
-    assert (table["features"]["sbp"]["missing"], "leprosy" in found.text) == ([-999], False)
+    assert (table["features"]["sbp"]["missing"], "leprosy" in study_draft.text) == ([-999], False)
     assert sorted(table["features"]["dipstick"]["levels"]) == ["+", "++", "-"]
 
 

@@ -66,8 +66,10 @@ def test_the_investigator_is_told_whenever_fewer_than_three_sites_are_left(kits)
 def test_the_coordinator_can_move(kits):
     assert provision(kits, "--sites=C", "--host=new.example").returncode == 2
     assert provision(kits, "--renew=coordinator", "--host=new.example").returncode == 0
-    own = x509.load_pem_x509_certificate(Kit.read(kits / "coordinator", "coordinator").certificate)
-    names = own.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+    certificate = x509.load_pem_x509_certificate(
+        Kit.read(kits / "coordinator", "coordinator").certificate
+    )
+    names = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
     assert [name.value for name in names] == ["new.example", "study.example"]
     assert str(Kit.read(kits / "A", "site").address) == "new.example:9092"
 

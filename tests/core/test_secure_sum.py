@@ -23,8 +23,8 @@ def test_a_sum_is_exact_in_any_order_of_arrival(sites, size, seed):
     rng, shapes = np.random.default_rng(seed), {"x": (size,)}
     values = rng.uniform(-1, 1, (sites, size)) * 2.0 ** rng.integers(-30, 32, size) / sites
     replies = []
-    for masks, own in zip(federation(sites), values, strict=True):
-        replies.append(to_fixed({"x": own}, shapes, sites))
+    for masks, site_values in zip(federation(sites), values, strict=True):
+        replies.append(to_fixed({"x": site_values}, shapes, sites))
         masks.apply(replies[-1], b"exchange")
     exact = [sum(round(value * 2**32) for value in column) for column in values.T.tolist()]
     for _ in range(2):
@@ -64,9 +64,9 @@ def test_masks_differ_between_exchanges_and_along_a_reply():
 def test_widened_sums_keep_tiny_values():
     values = np.array([[1e-24, 3.0 + 1e-15], [2e-24, -3.0]])
     shapes = {"x": (secure_sum.LIMBS, 2)}
-    total = sum(to_fixed({"x": secure_sum.widen(own)}, shapes, 2) for own in values)
-    found = secure_sum.narrow(from_fixed(total, shapes)["x"])
-    np.testing.assert_allclose(found, [math.fsum(column) for column in values.T], rtol=1e-14)
+    total = sum(to_fixed({"x": secure_sum.widen(site_values)}, shapes, 2) for site_values in values)
+    decoded_sum = secure_sum.narrow(from_fixed(total, shapes)["x"])
+    np.testing.assert_allclose(decoded_sum, [math.fsum(column) for column in values.T], rtol=1e-14)
 
 
 @given(sites=st.integers(2, 30), seed=st.integers(0, 1000))

@@ -23,15 +23,15 @@ from fedcohort_strategies.designs.vertical.training.schedule import Schedule
 
 def attacks(gradients, labels):
     """The norm and direction tests of Li et al. (2022), as a mean AUROC over the batches."""
-    found = []
-    for own, truth in zip(gradients, labels, strict=True):
-        norm, known = np.linalg.norm(own, axis=1), truth.argmax()
-        others = np.arange(len(own)) != known
+    batch_aurocs = []
+    for batch_gradients, truth in zip(gradients, labels, strict=True):
+        norm, known = np.linalg.norm(batch_gradients, axis=1), truth.argmax()
+        others = np.arange(len(batch_gradients)) != known
         if 0 < truth[others].sum() < others.sum():
-            scores = norm, own @ own[known] / norm
-            found.append([roc_auc_score(truth[others], score[others]) for score in scores])
-    assert len(found) >= 6
-    return np.mean(found, axis=0)
+            scores = norm, batch_gradients @ batch_gradients[known] / norm
+            batch_aurocs.append([roc_auc_score(truth[others], score[others]) for score in scores])
+    assert len(batch_aurocs) >= 6
+    return np.mean(batch_aurocs, axis=0)
 
 
 def opened(key, letter, shape, components):
@@ -72,12 +72,12 @@ def watched(table, data, monkeypatch):
     key = holder.memory["common"]["key"]
     plan = Schedule.of(model, [0] if model.train_encoder else [1, 0], holder.memory["drawn"])
     outcome = holder.rows.outcome[key >= 0][key[key >= 0].argsort()]
-    keys = [own[-1][own[-1] >= 0] for e in range(plan.epochs) for own in plan.batches(e)]
+    keys = [batch[-1][batch[-1] >= 0] for e in range(plan.epochs) for batch in plan.batches(e)]
     gradients = [
-        None if step is None else step[-1, : len(own)]
-        for step, own in zip(read[-len(keys) :], keys, strict=True)
+        None if step is None else step[-1, : len(batch_keys)]
+        for step, batch_keys in zip(read[-len(keys) :], keys, strict=True)
     ]
-    return gradients, [outcome[own] for own in keys]
+    return gradients, [outcome[batch_keys] for batch_keys in keys]
 
 
 def without_encryption(monkeypatch):
@@ -96,7 +96,7 @@ def with_the_secret_key_sent(monkeypatch):
 def test_by_default_the_partner_can_read_no_gradient_to_attack(scans, monkeypatch):
     gradients, _ = watched(*vertical.with_scans(scans, epochs=5), monkeypatch)
     assert len(gradients) >= 6
-    assert all(own is None for own in gradients)
+    assert all(batch_gradients is None for batch_gradients in gradients)
 
 
 @pytest.mark.parametrize("weaken", [without_encryption, with_the_secret_key_sent])
@@ -151,8 +151,10 @@ def test_the_coordinator_reads_no_letter_and_cannot_alter_one(monkeypatch):
         body = envelope.body_of(reply := respond(self, message))
         if b'"letter"' not in body[:200]:
             return reply
-        found = arrays.from_bytes(body)
-        return envelope.reply(message, arrays.to_bytes(found | {"letter": found["letter"][:-1]}))
+        reply_arrays = arrays.from_bytes(body)
+        return envelope.reply(
+            message, arrays.to_bytes(reply_arrays | {"letter": reply_arrays["letter"][:-1]})
+        )
 
     monkeypatch.setattr(
         Responder,
@@ -197,7 +199,9 @@ def test_all_repeats_together_show_the_holder_no_more_components(monkeypatch):
     monkeypatch.setattr(PartnerLayer, "forward", lambda s, h: seen.append(h) or forward(s, h))
     holder, partner = vertical.parties(*vertical.two_tables(repeats=5, components=1, epochs=1))
     vertical.talk(holder, partner)
-    values = np.unique(np.concatenate([own.ravel() for own in seen]).round(9))
+    values = np.unique(
+        np.concatenate([batch_components.ravel() for batch_components in seen]).round(9)
+    )
     assert len(values) <= len(partner.rows) + 1
 
 

@@ -103,13 +103,13 @@ def check_subgroups(results, rows, thresholds):
 
 def check_within(estimates, rows, thresholds):
     """A site at which a metric is undefined, as a slope under separation is, is not in its mean."""
-    by_site = [own for _, own in rows.groupby("site")]
-    if all(has_enough(own, rows.died.nunique()) for own in by_site):
-        each = pd.DataFrame([expected_metrics(own, thresholds) for own in by_site])
+    by_site = [site_rows for _, site_rows in rows.groupby("site")]
+    if all(has_enough(site_rows, rows.died.nunique()) for site_rows in by_site):
+        each = pd.DataFrame([expected_metrics(site_rows, thresholds) for site_rows in by_site])
         assert_right(estimates, each.apply(np.average, weights=list(map(len, by_site))), "within")
     elif estimates["auroc"]:
-        ranked = [own for own in by_site if own.died.nunique() > 1]
-        areas = [sk.roc_auc_score(own.died, own.risk0) for own in ranked]
+        ranked = [site_rows for site_rows in by_site if site_rows.died.nunique() > 1]
+        areas = [sk.roc_auc_score(site_rows.died, site_rows.risk0) for site_rows in ranked]
         expected = np.average(areas, weights=list(map(len, ranked)))
         assert estimates["auroc"]["mean"] == pytest.approx(expected, abs=0.005)
 
@@ -119,7 +119,7 @@ def scored(frame, risks):
 
 
 def check_everything(results, model, sites):
-    frame = synthetic.pool({name: own.assign(site=name) for name, own in sites.items()})
+    frame = synthetic.pool({name: site_rows.assign(site=name) for name, site_rows in sites.items()})
     frame = scored(frame, model.risk(frame))
     frame = frame.query("split == 'test'") if "split" in frame else frame
     covered = frame[~frame.site.isin(results["sites_left_out_of_all"])]

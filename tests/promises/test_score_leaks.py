@@ -77,7 +77,9 @@ def members_found(recording, outsiders):
     """The largest share of members that an attack finds at 1% false alarms."""
     shares = []
     for attack in (evidence_of_membership, evidence_from_curves):
-        inside, outside = (attack(recording, own) for own in (recording.frame, outsiders))
+        inside, outside = (
+            attack(recording, candidates) for candidates in (recording.frame, outsiders)
+        )
         shares.append(np.mean(inside > np.quantile(outside, 0.99)))
     return max(shares)
 
@@ -98,17 +100,17 @@ def test_the_histograms_find_no_members(size):
     table, sites, outsiders = (
         heart_with_outsiders() if size == "heart" else synthetic_with_outsiders(size)
     )
-    found = members_found(Recording(table, sites).run(), outsiders)
-    print(f"members found at 1% false alarms, {size}: {found:.1%}")
-    assert found <= 0.04
+    share_identified = members_found(Recording(table, sites).run(), outsiders)
+    print(f"members found at 1% false alarms, {size}: {share_identified:.1%}")
+    assert share_identified <= 0.04
 
 
 def test_without_their_pads_the_histograms_find_members(monkeypatch):
     monkeypatch.setattr(Randomness, "words", lambda _, count: np.zeros(count, np.uint64))
     table, sites, outsiders = heart_with_outsiders()
-    found = members_found(Recording(table, sites).run(), outsiders)
-    print(f"members found at 1% false alarms, without pads: {found:.1%}")
-    assert found > 0.4
+    share_identified = members_found(Recording(table, sites).run(), outsiders)
+    print(f"members found at 1% false alarms, without pads: {share_identified:.1%}")
+    assert share_identified > 0.4
 
 
 def test_the_demos_auroc_is_that_of_the_rows_that_it_covers():
@@ -119,7 +121,12 @@ def test_the_demos_auroc_is_that_of_the_rows_that_it_covers():
     tests = (recording.roles[1:] == TEST) & (frame.hospital != "Switzerland").to_numpy()
     for model in table["models"]:
         pairs = zip(tests, logits(recording, model, frame), strict=True)
-        expected = np.mean([roc_auc_score(frame.num[test] > 0, own[test]) for test, own in pairs])
+        expected = np.mean(
+            [
+                roc_auc_score(frame.num[test] > 0, replicate_logits[test])
+                for test, replicate_logits in pairs
+            ]
+        )
         print(model, metric(recording.results, model=model) - expected)
         assert metric(recording.results, model=model) == pytest.approx(expected, abs=1e-4)
 

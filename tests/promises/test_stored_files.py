@@ -102,7 +102,11 @@ def test_a_model_warns_of_the_rows_that_it_imputes_badly(federation, caplog):
     )
     model.risk(rows.dropna())
     assert not caplog.text
-    model.risk(rows.dropna().assign(age=lambda own: own.age.mask(np.arange(len(own)) < 3)))
+    model.risk(
+        rows.dropna().assign(
+            age=lambda complete_rows: complete_rows.age.mask(np.arange(len(complete_rows)) < 3)
+        )
+    )
     assert "Train it again. Rows with such a gap: 3 of" in caplog.text
 
 

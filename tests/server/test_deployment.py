@@ -42,9 +42,11 @@ def test_a_deployment_trains_the_model_of_a_simulation(public_data, deploy):
     )
     assert not (deployment.folder / "run" / "resume").exists()
 
-    (own,) = deployment.kit("switzerland").glob("results/*")
-    assert json.loads((own / "results.json").read_text())["models"]["m"]["metrics"]["federated"]
-    risks = fedcohort.load_model(own / "models" / "m").risk(sites["switzerland"])
+    (site_folder,) = deployment.kit("switzerland").glob("results/*")
+    assert json.loads((site_folder / "results.json").read_text())["models"]["m"]["metrics"][
+        "federated"
+    ]
+    risks = fedcohort.load_model(site_folder / "models" / "m").risk(sites["switzerland"])
     np.testing.assert_array_equal(risks, simulated.models["m"].risk(sites["switzerland"]))
     assert "verifies" in cli("audit", deployment.kit("switzerland")).stdout
     again = deployment.server()
@@ -114,18 +116,18 @@ def test_strangers_are_refused_and_the_run_is_unharmed(deploy, tmp_path):
     refused(edited, "validation.repeats: 4 here, 3 at the coordinator")
     server.says("Site B holds a different study file")
 
-    own = Kit.read(deployment.kit("B"), "site")
-    other = Authority.new().kit("B", "site", own.address)
+    genuine_kit = Kit.read(deployment.kit("B"), "site")
+    other = Authority.new().kit("B", "site", genuine_kit.address)
     Kits(tmp_path / "kits", days=-1).renew("B")
     expired = (deployment.kit("B") / "certificate.pem").read_bytes()
     refused(deployment.client("B"), "expired")
-    (deployment.kit("B") / "certificate.pem").write_bytes(own.certificate)
-    for identity in [(), (other.key, other.certificate), (own.key, expired), None]:
+    (deployment.kit("B") / "certificate.pem").write_bytes(genuine_kit.certificate)
+    for identity in [(), (other.key, other.certificate), (genuine_kit.key, expired), None]:
         if identity is None:
-            channel = grpc.insecure_channel(str(own.address))
+            channel = grpc.insecure_channel(str(genuine_kit.address))
         else:
-            credentials = grpc.ssl_channel_credentials(own.authority, *identity)
-            channel = grpc.secure_channel(str(own.address), credentials)
+            credentials = grpc.ssl_channel_credentials(genuine_kit.authority, *identity)
+            channel = grpc.secure_channel(str(genuine_kit.address), credentials)
         with channel, pytest.raises(grpc.RpcError) as error:
             next(channel.stream_stream(f"/{wire.SERVICE}/{wire.METHOD}")(iter([]), timeout=10))
         assert error.value.code() is grpc.StatusCode.UNAVAILABLE

@@ -99,18 +99,18 @@ def inspect_in_browser(folder, tmp_path, script, opened="page.html"):
 
 @needs_chromium
 def test_a_browser_finds_no_error_no_request_and_no_clipped_label(folder, tmp_path):
-    found = inspect_in_browser(folder, tmp_path, INSPECT)
+    inspection = inspect_in_browser(folder, tmp_path, INSPECT)
     figures = len(list(folder.glob("figures/*.svg")))
     assert figures >= 6
-    assert found == {"clipped": [], "scripts": 1, "figures": figures, "requests": 0}
+    assert inspection == {"clipped": [], "scripts": 1, "figures": figures, "requests": 0}
 
 
 @needs_chromium
 def test_a_phone_shows_readable_figures_whole_words_and_each_rows_name(folder, tmp_path):
     (tmp_path / "phone.html").write_text(PHONE)
-    found = inspect_in_browser(folder, tmp_path, ON_A_PHONE, "phone.html")
-    assert found.pop("smallest_text") >= 9.5
-    assert found == {"width": 390, "broken": [], "nameless": 0}
+    inspection = inspect_in_browser(folder, tmp_path, ON_A_PHONE, "phone.html")
+    assert inspection.pop("smallest_text") >= 9.5
+    assert inspection == {"width": 390, "broken": [], "nameless": 0}
 
 
 def test_long_names_that_differ_in_the_middle_keep_labels_of_their_own():
@@ -164,6 +164,6 @@ def test_a_run_with_nothing_to_show_still_has_a_report(tmp_path):
 def test_the_covid_example_has_the_papers_sites(tmp_path):
     examples.write("covid-synthetic", tmp_path)
     sites = read_sites(read_study(tmp_path / "study.toml"), tmp_path / "data.csv", "hospital")
-    found = sorted((len(rows), rows.outcome.sum()) for rows in sites.values())
-    assert found == [(485, 27), (540, 124), (611, 148), (749, 93), (1644, 118)]
+    rows_and_deaths = sorted((len(rows), rows.outcome.sum()) for rows in sites.values())
+    assert rows_and_deaths == [(485, 27), (540, 124), (611, 148), (749, 93), (1644, 118)]
     pd.testing.assert_frame_equal(synthetic_covid.generate(), synthetic_covid.generate())

@@ -13,8 +13,8 @@ def assert_equals_statsmodels(table, sites, results, rtol=0.0):
     frame = pool(sites)
     if "split" in table["validation"]:
         frame = frame[frame.split != "test"]
-    found = estimates(results)
-    terms = design(table, frame)[found.index[1:]]
+    coefficients = estimates(results)
+    terms = design(table, frame)[coefficients.index[1:]]
     outcome = frame[table["outcome"]["column"]] > 0
     terms = terms.fillna(terms.mean())
     centred = sm.add_constant((terms - terms.mean()) / terms.std())
@@ -22,7 +22,7 @@ def assert_equals_statsmodels(table, sites, results, rtol=0.0):
     to_units = np.diag([1, *1 / terms.std()])
     to_units[0, 1:] = -terms.mean() / terms.std()
     errors = np.sqrt(np.diag(to_units @ fit.cov_params().to_numpy() @ to_units.T))
-    np.testing.assert_allclose(found, to_units @ fit.params, atol=1e-5, rtol=rtol)
+    np.testing.assert_allclose(coefficients, to_units @ fit.params, atol=1e-5, rtol=rtol)
     np.testing.assert_allclose(estimates(results, key="std_error"), errors, rtol=1e-3)
 
 

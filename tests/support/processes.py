@@ -32,19 +32,19 @@ def free_port():
 
 def until(condition, seconds=60):
     deadline = time.monotonic() + seconds
-    while not (found := condition()):
+    while not (awaited_value := condition()):
         assert time.monotonic() < deadline, "timed out"
         time.sleep(0.02)
-    return found
+    return awaited_value
 
 
 def alive(processes):
-    found = []
+    running = []
     for process in processes:
         with suppress(psutil.NoSuchProcess):
             if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
-                found.append(process)
-    return found
+                running.append(process)
+    return running
 
 
 class Running:

@@ -33,8 +33,11 @@ def declared(preset="diabetes-kidney", models=None, **changes):
 def built(folder, *given, mapping=None, **changes):
     """The cohort and the trace, each by patient."""
     cohort = synthetic.parse(declared(*given, **changes)).cohort
-    found = build(cohort, folder, mapping=read_mapping(mapping))
-    return [table.to_pandas().set_index("patient_id") for table in (found.table, found.trace)]
+    built_cohort = build(cohort, folder, mapping=read_mapping(mapping))
+    return [
+        table.to_pandas().set_index("patient_id")
+        for table in (built_cohort.table, built_cohort.trace)
+    ]
 
 
 class Records:
@@ -288,9 +291,12 @@ ADMISSIONS = {
 def admissions(folder, mapping=None, **changes):
     """The cohort of ADMISSIONS, each patient's exclusion, and the counts."""
     cohort = synthetic.parse(declared() | {"cohort": ADMISSIONS | changes}).cohort
-    found = build(cohort, folder, mapping=read_mapping(mapping))
-    table, trace = (own.to_pandas().set_index("patient_id") for own in (found.table, found.trace))
-    return table, trace.excluded_by.dropna().to_dict(), found.counts
+    built_cohort = build(cohort, folder, mapping=read_mapping(mapping))
+    table, trace = (
+        arrow_table.to_pandas().set_index("patient_id")
+        for arrow_table in (built_cohort.table, built_cohort.trace)
+    )
+    return table, trace.excluded_by.dropna().to_dict(), built_cohort.counts
 
 
 def admitted(*names, **options):

@@ -129,7 +129,9 @@ def reference(records, name, born):
         episodes[-1].append(when)
 
     def counts(when):
-        return not any(min(own[0], own[-1] - 280) <= when <= own[-1] + 84 for own in episodes)
+        return not any(
+            min(episode[0], episode[-1] - 280) <= when <= episode[-1] + 84 for episode in episodes
+        )
 
     high = [(when, test) for when, test, value in labs if value in (6.5, 200) and counts(when)]
     diabetes = [row for row in coded if row[1][:3] in ("250", "E11") and counts(row[0])]
@@ -142,7 +144,8 @@ def reference(records, name, born):
         return None, "entry", None
     entry, first = min(met), START + pd.Timedelta(days=min(when for when, _ in visits.values()))
     kidney, nerve = (
-        [when for when, code, *_ in coded if code == own] for own in ("250.40", "E11.40")
+        [when for when, code, *_ in coded if code == complication_code]
+        for complication_code in ("250.40", "E11.40")
     )
     last = max(when for when, *_ in [*visits.values(), *labs])
     failures = {
@@ -154,7 +157,8 @@ def reference(records, name, born):
     }
     held = {code for when, code, *_ in coded if when < entry + 1826}
     features = [
-        int(bool(held & own)) for own in ({"250.00", "E11.9"}, {"I10"}, {"428.0"}, {"493.90"})
+        int(bool(held & feature_codes))
+        for feature_codes in ({"250.00", "E11.9"}, {"I10"}, {"428.0"}, {"493.90"})
     ]
     return (
         entry,

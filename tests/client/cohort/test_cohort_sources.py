@@ -33,8 +33,8 @@ def test_three_layouts_and_three_formats_give_the_same_cohort(tmp_path):
         write(tmp_path / "mimic", as_mimic(frames), ".csv.gz"),
         write(tmp_path / "omop", as_omop(frames), ".parquet"),
     ):
-        for found, expected in zip(built(folder), (cohort, trace), strict=True):
-            pd.testing.assert_frame_equal(found, expected)
+        for layout_table, expected in zip(built(folder), (cohort, trace), strict=True):
+            pd.testing.assert_frame_equal(layout_table, expected)
 
 
 def test_files_as_people_save_them(tmp_path):
@@ -47,8 +47,8 @@ def test_files_as_people_save_them(tmp_path):
             .to_csv(sep=";", index=False, lineterminator="\r\n")
         )
         (tmp_path / f"{name}.csv").write_bytes(f"\ufeffExport of {name}\r\n{text}\r\n".encode())
-    for found, clean in zip(built(tmp_path), expected, strict=True):
-        pd.testing.assert_frame_equal(found, clean)
+    for resaved, clean in zip(built(tmp_path), expected, strict=True):
+        pd.testing.assert_frame_equal(resaved, clean)
 
 
 @pytest.mark.parametrize(("title", "rows"), [("\n", "\r\n"), ("\r\n", "\n")])
@@ -57,8 +57,8 @@ def test_a_title_may_end_otherwise_than_the_rows(tmp_path, title, rows):
     expected = built(write(tmp_path, frames))
     text = frames["labs"].to_csv(index=False, lineterminator=rows)
     (tmp_path / "labs.csv").write_bytes(f"Results{title}{text}".encode())
-    for found, clean in zip(built(tmp_path), expected, strict=True):
-        pd.testing.assert_frame_equal(found, clean)
+    for titled, clean in zip(built(tmp_path), expected, strict=True):
+        pd.testing.assert_frame_equal(titled, clean)
 
 
 def test_line_ends_that_change_far_into_a_table_are_named(tmp_path):
@@ -85,8 +85,8 @@ def test_other_spellings_of_dates(tmp_path, spelling):
     for frame in (frames[name] for name in ("encounters", "diagnoses", "labs")):
         for name in frame.columns.intersection(["date", "start", "end"]):
             frame[name] = pd.to_datetime(frame[name]).dt.strftime(spelling).str.upper()
-    for found, clean in zip(built(write(tmp_path / "other", frames)), expected, strict=True):
-        pd.testing.assert_frame_equal(found, clean)
+    for respelt, clean in zip(built(write(tmp_path / "other", frames)), expected, strict=True):
+        pd.testing.assert_frame_equal(respelt, clean)
 
 
 def test_the_counts_of_the_mimic_demo(public_data):
@@ -149,8 +149,8 @@ def synthea_table(public_data, name):
 
 
 def sinusitis(source):
-    found = build(synthetic.parse(declared() | {"cohort": SINUSITIS}).cohort, source)
-    return found.table.to_pandas().set_index("patient_id")
+    built_cohort = build(synthetic.parse(declared() | {"cohort": SINUSITIS}).cohort, source)
+    return built_cohort.table.to_pandas().set_index("patient_id")
 
 
 def test_a_cohort_on_syntheas_snomed_codes(public_data):
@@ -215,8 +215,8 @@ def test_omop_in_postgresql_gives_the_cohort_of_its_files(public_data, postgres)
                 f"COPY cdm.{table} FROM STDIN (FORMAT csv, HEADER)"
             ) as copy:
                 copy.write(frame.to_csv(index=False))
-    found = sinusitis(f"{postgres}?options=-csearch_path%3Dcdm")
-    pd.testing.assert_frame_equal(found, sinusitis(public_data / "synthea-omop"))
+    database_cohort = sinusitis(f"{postgres}?options=-csearch_path%3Dcdm")
+    pd.testing.assert_frame_equal(database_cohort, sinusitis(public_data / "synthea-omop"))
 
 
 def test_snomed_conditions_meet_icd_code_sets_through_the_vocabulary(tmp_path):

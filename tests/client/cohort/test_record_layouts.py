@@ -57,19 +57,19 @@ def test_four_layouts_give_the_same_cohort(tmp_path):
     assert (cohort.drop(columns="before").nunique() > 1).all()
     assert set(excluded.values()) == {"earlier_outcome"}
     for folder in in_each_layout(tmp_path, frames):
-        found, found_excluded, _ = admissions(folder)
-        pd.testing.assert_frame_equal(found, cohort)
-        assert found_excluded == excluded
+        layout_cohort, layout_excluded, _ = admissions(folder)
+        pd.testing.assert_frame_equal(layout_cohort, cohort)
+        assert layout_excluded == excluded
 
 
 def test_fhir_gives_the_diabetes_cohort_of_plain_records(tmp_path):
     frames = random_histories(120, seed=4).frames()
     expected = built(write(tmp_path / "plain", frames))
     assert len(expected[0]) > 5
-    for found, plain in zip(
+    for from_fhir, plain in zip(
         built(write_fhir(tmp_path / "fhir", as_fhir(frames))), expected, strict=True
     ):
-        pd.testing.assert_frame_equal(found, plain)
+        pd.testing.assert_frame_equal(from_fhir, plain)
 
 
 def respelt_number(cell, thousands, decimal):
@@ -108,13 +108,13 @@ def test_respelt_records_give_the_same_cohort_or_a_refusal_with_its_cause(tmp_pa
         )
         (tmp_path / f"{name}.csv").write_text(draw.choice(["", f"Export of {name}\n\n"]) + text)
         chosen += [identifier, spelling]
-    if causes := [CAUSES[own] for own in chosen if own in CAUSES]:
+    if causes := [CAUSES[notation] for notation in chosen if notation in CAUSES]:
         with pytest.raises(InputError, match="|".join(causes)):
             admissions(tmp_path)
     else:
-        found, found_excluded, _ = admissions(tmp_path)
-        pd.testing.assert_frame_equal(found, expected)
-        assert found_excluded == excluded
+        respelt_cohort, respelt_excluded, _ = admissions(tmp_path)
+        pd.testing.assert_frame_equal(respelt_cohort, expected)
+        assert respelt_excluded == excluded
 
 
 def with_resources(folder, *resources, patients="a"):
@@ -252,13 +252,18 @@ def test_syntheas_fhir_agrees_with_a_plain_reading(public_data):
         for kind in ("Condition", "Observation")
     )
     onsets = {}
-    for own in sorted(conditions, key=lambda own: own["onsetDateTime"]):
-        if own["code"]["coding"][0]["code"] == "444814009":
-            onsets.setdefault(own["subject"]["reference"][8:], pd.Timestamp(own["onsetDateTime"]))
+    for resource in sorted(conditions, key=lambda resource: resource["onsetDateTime"]):
+        if resource["code"]["coding"][0]["code"] == "444814009":
+            onsets.setdefault(
+                resource["subject"]["reference"][8:], pd.Timestamp(resource["onsetDateTime"])
+            )
     expected = {}
-    for own in sorted(observations, key=lambda own: own["effectiveDateTime"]):
-        patient, when = own["subject"]["reference"][8:], pd.Timestamp(own["effectiveDateTime"])
-        for part in own.get("component", []) if patient in cohort.index else ():
+    for resource in sorted(observations, key=lambda resource: resource["effectiveDateTime"]):
+        patient, when = (
+            resource["subject"]["reference"][8:],
+            pd.Timestamp(resource["effectiveDateTime"]),
+        )
+        for part in resource.get("component", []) if patient in cohort.index else ():
             if part["code"]["coding"][0]["code"] == "8480-6" and when < onsets[
                 patient
             ] + pd.Timedelta(hours=36):

@@ -56,13 +56,20 @@ def test_nothing_that_the_coordinator_receives_holds_a_sites_own_numbers(monkeyp
     releases = plan(bench.study)
     planned = [(releases[a.stage, a.kind].request, body) for a, body in received if a.stage]
     bodies = [body for kind, body in planned if kind.release == "sum"]
-    words = [np.frombuffer(body, own.dtype) for body, own in zip(bodies, plain, strict=True)]
+    words = [
+        np.frombuffer(body, unmasked.dtype) for body, unmasked in zip(bodies, plain, strict=True)
+    ]
     assert sum(map(len, words)) > 100_000
     bits = np.unpackbits(np.frombuffer(b"".join(bodies), np.uint8))
     assert bits.mean() == pytest.approx(0.5, abs=0.001)
     # Eight bytes at a time, since narrow words alone would coincide by chance.
     sent, true, masks = (
-        np.concatenate([own.view(np.uint8)[: own.nbytes // 8 * 8].view("<u8") for own in part])
+        np.concatenate(
+            [
+                site_words.view(np.uint8)[: site_words.nbytes // 8 * 8].view("<u8")
+                for site_words in part
+            ]
+        )
         for part in (words, plain, map(np.subtract, words, plain, strict=True))
     )
     assert not np.isin(sent, true).any()

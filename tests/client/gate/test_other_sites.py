@@ -55,9 +55,9 @@ def test_only_other_sites_with_this_sites_min_cell_count(sizes, policy, expected
 
 def test_a_site_declares_its_training_patients_rounded_down():
     sites = synthetic.with_split(hospitals((50, 14)))
-    assert [own.patients for own in greetings(Bench(study(), sites))] == [50, 10]
+    assert [greeting.patients for greeting in greetings(Bench(study(), sites))] == [50, 10]
     split = Bench(study(split=synthetic.FIXED), sites)
-    assert [own.patients for own in greetings(split)] == [30, 0]
+    assert [greeting.patients for greeting in greetings(split)] == [30, 0]
 
 
 def test_the_coordinator_cannot_raise_a_sites_count():
@@ -69,6 +69,6 @@ def test_the_coordinator_cannot_raise_a_sites_count():
 
 def test_a_private_study_sends_no_count_and_every_site_counts():
     bench = Bench(secret(), hospitals((50, 50, 3)))
-    assert [own.patients for own in greetings(bench)] == [0, 0, 0]
+    assert [greeting.patients for greeting in greetings(bench)] == [0, 0, 0]
     assert refusal(bench, Policy()) is None
     assert refusal(Bench(secret(), hospitals((50, 50))), Policy()) is Refusal.POLICY

@@ -65,7 +65,7 @@ def test_what_is_ambiguous_says_why_and_a_mapping_settles_it(tmp_path):
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
 def test_a_mapping_gives_names_spellings_units_and_encoding(tmp_path, encoding):
-    own = pd.DataFrame(
+    export = pd.DataFrame(
         {
             "Fall": CLEAN.id.astype(int),
             "Alter (Monate)": CLEAN.age * 12 - 6,
@@ -77,7 +77,7 @@ def test_a_mapping_gives_names_spellings_units_and_encoding(tmp_path, encoding):
             "age": 0,
         }
     )
-    own.to_csv(path := tmp_path / "a.csv", sep="\t", index=False, encoding=encoding)
+    export.to_csv(path := tmp_path / "a.csv", sep="\t", index=False, encoding=encoding)
     columns = {
         "id": "fall",
         "Age": {"name": "Alter (Monate)", "multiply": 1 / 12, "add": 0.5},
@@ -86,9 +86,9 @@ def test_a_mapping_gives_names_spellings_units_and_encoding(tmp_path, encoding):
         "died": {"name": "Status", "levels": {1: 0, 2: 1}},
     }
     mapping = {"encoding": encoding, "missing": ["k.A."], "id_digits": 3, "columns": columns}
-    found, clean = read_rows(STUDY, path, mapping=read_mapping(mapping)), read_rows(STUDY, CLEAN)
-    np.testing.assert_allclose(found.values, clean.values)
-    np.testing.assert_array_equal([found.outcome, found.patient], [clean.outcome, clean.patient])
+    mapped, clean = read_rows(STUDY, path, mapping=read_mapping(mapping)), read_rows(STUDY, CLEAN)
+    np.testing.assert_allclose(mapped.values, clean.values)
+    np.testing.assert_array_equal([mapped.outcome, mapped.patient], [clean.outcome, clean.patient])
     with pytest.raises(InputError, match="encoding"):
         digest(path, columns=columns)
 
@@ -121,10 +121,12 @@ def test_the_four_original_uci_files_run_through_a_mapping_alone(public_data, tm
     options = ["--mapping", tmp_path / "uci.toml", "--out", tmp_path / "run"]
     done = cli("simulate", *write_study(tmp_path, table, {}), *sites, *options)
     assert done.returncode == 0, done.stderr
-    found = json.loads((tmp_path / "run" / "results.json").read_text())
+    mapped_results = json.loads((tmp_path / "run" / "results.json").read_text())
     tidy = synthetic.run(table, examples.HEART_DATA, site_column="hospital")
-    assert [site["rows"] for site in found["sites"].values()] == [303, 294, 123, 200]
-    pd.testing.assert_series_equal(*map(synthetic.estimates, (found, tidy.results)), atol=1e-6)
+    assert [site["rows"] for site in mapped_results["sites"].values()] == [303, 294, 123, 200]
+    pd.testing.assert_series_equal(
+        *map(synthetic.estimates, (mapped_results, tidy.results)), atol=1e-6
+    )
     model = fedcohort.load_model(tmp_path / "run" / "models" / "m", tmp_path / "uci.toml")
     expected = tidy.models["m"].risk(examples.HEART_DATA)[:303]
     np.testing.assert_allclose(model.risk(files[0]), expected, atol=1e-6)

@@ -53,9 +53,9 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, text):
 
 def test_a_frame_reads_like_its_file(tmp_path):
     frame = pd.read_csv(io.StringIO(CLEAN), dtype={"id": str, "ward": "category"})
-    found, expected = read_rows(STUDY, frame.set_axis([9, 9, 3])), read(tmp_path, CLEAN)
-    np.testing.assert_array_equal(found.values, expected.values)
-    np.testing.assert_array_equal(found.outcome, expected.outcome)
+    frame_rows, expected = read_rows(STUDY, frame.set_axis([9, 9, 3])), read(tmp_path, CLEAN)
+    np.testing.assert_array_equal(frame_rows.values, expected.values)
+    np.testing.assert_array_equal(frame_rows.outcome, expected.outcome)
 
 
 def test_every_problem_is_reported_at_once_with_its_line(tmp_path):
