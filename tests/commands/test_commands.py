@@ -71,7 +71,7 @@ def test_predict_gives_the_same_risks_however_the_rows_come(demo, tmp_path, mode
 
 
 def test_help_predict_and_check_import_nothing_heavy(demo, tmp_path):
-    heavy = {"torch", "flwr", "sklearn", "matplotlib"}
+    heavy = {"torch", "flwr", "sklearn", "matplotlib", "scipy"}
     for arguments, unwanted in [
         (["--help"], heavy | {"numpy", "pydantic"}),
         (["predict", demo[0] / "models/mlp", examples.HEART_DATA, "--out", tmp_path / "o"], heavy),

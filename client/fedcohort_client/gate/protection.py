@@ -13,6 +13,7 @@ from fedcohort_core.protocol import secure_sum
 from fedcohort_core.protocol.plan import Release
 from fedcohort_core.protocol.refusals import Refusal, RefusedError
 from fedcohort_core.protocol.request import Request
+from fedcohort_core.site.randomness import Randomness
 from fedcohort_strategies.designs.vertical.study import VerticalStudy
 
 
@@ -22,8 +23,6 @@ def charge(hospital: Hospital, digest: bytes) -> None:
     The key holds all that the answer depends on. So answering again gives the same noise and
     reveals nothing new, while a rerun with one more patient shares none of it.
     """
-    from fedcohort_core.site.randomness import Randomness
-
     store = hospital.store
     study = hospital.study
     run = Membership(hospital).engagement.run

@@ -7,7 +7,6 @@ from collections import Counter
 
 import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
-from scipy.special import ndtri, ndtri_exp
 
 from fedcohort_core.arrays import Array
 from fedcohort_core.site.rows import Rows
@@ -31,6 +30,9 @@ class Randomness:
 
     def normal(self, shape: tuple[int, ...]) -> Array:
         """Standard normal numbers with no largest value, which a small delta depends on."""
+        # Imported here because `check` and `predict` have no use for SciPy.
+        from scipy.special import ndtri
+
         uniform = self.uniform(math.prod(shape))
         normal = np.asarray(ndtri(uniform))
         in_tail = (uniform < _TAIL) | (uniform > 1 - _TAIL)
@@ -61,6 +63,8 @@ class Randomness:
         That chance is then uniform below `_TAIL`, so it is drawn afresh at that scale, and again
         at the next scale for as long as it falls in the tail.
         """
+        from scipy.special import ndtri_exp
+
         scales = 1
         while (uniform := _uniform(self._tail_stream.update(bytes(8)))[0]) < _TAIL:
             scales += 1
