@@ -103,7 +103,8 @@ def _from_node_config(context: Context) -> Hospital:
         raise InputError(f"The SuperNode's --node-config lacks {' and '.join(absent)}.")
     paths = (Path(str(config[key])) for key in ("kit", "study", "data"))
     state = Path(str(config["state"])) if "state" in config else None
-    return _opened(*paths, state, config.get("new-run") is True)
+    roster = str(config["roster"]) if "roster" in config else None
+    return _opened(*paths, state, config.get("new-run") is True, roster=roster)
 
 
 _opened = lru_cache(maxsize=1)(Hospital.open)

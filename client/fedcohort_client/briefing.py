@@ -120,6 +120,7 @@ def describe_audit(entries: Iterable[Entry]) -> Iterator[str]:
     sizes: Counter[tuple[str, str, str, str]] = Counter()
     first_times: dict[tuple[str, str], str] = {}
     last_times: dict[tuple[str, str], str] = {}
+    rosters: dict[tuple[str, str], dict[str, None]] = {}
     try:
         for entry in entries:
             run = entry.study, entry.run
@@ -127,11 +128,15 @@ def describe_audit(entries: Iterable[Entry]) -> Iterator[str]:
             sizes[*run, entry.form, entry.kind] += entry.size
             first_times.setdefault(run, entry.time)
             last_times[run] = entry.time
+            if entry.kind == "Roster":
+                rosters.setdefault(run, {})[entry.detail] = None
     finally:
         for (study, run_id), kinds in counts.items():
             first = _to_the_second(first_times[study, run_id])
             last = _to_the_second(last_times[study, run_id])
             yield f'Study "{study}", run {run_id or "not joined"}, {first} to {last} UTC'
+            for roster in rosters.get((study, run_id), ()):
+                yield f"  Sites: {roster}"
             for (form, kind), count in sorted(kinds.items()):
                 size = sizes[study, run_id, form, kind]
                 content = f": {sends[kind]}" if kind in sends else ""

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Self
 from fedcohort_client.policy import Policy, read_policy
 from fedcohort_client.state.store import Store, StoredMemory
 from fedcohort_core.errors import InputError
+from fedcohort_core.protocol.identity import read_code
 from fedcohort_core.protocol.kit import Kit
 from fedcohort_core.protocol.plan import Plan, plan
 from fedcohort_core.protocol.refusals import Refusal, RefusedError
@@ -36,6 +37,7 @@ class Hospital:
     folder: where the site's own results go; None in simulation.
     new_run: the steward agrees to one run that need not repeat an earlier one of this study, and
         whose patients may be nearly those of any earlier run.
+    roster: the code of the sites that the steward has confirmed, if any.
     share, correspondence: in a vertical study, the model to predict with, and the conversation.
     """
 
@@ -47,6 +49,7 @@ class Hospital:
     folder: Path | None = None
     new_run: bool = False
     share: Share | None = None
+    roster: str | None = None
     correspondence: Correspondence | None = field(default=None, init=False)
     _site: Site | None = field(default=None, init=False)
     _sites: list[str] = field(default_factory=list, init=False)
@@ -63,11 +66,16 @@ class Hospital:
         *,
         mapping: Path | None = None,
         predict: Path | None = None,
+        roster: str | None = None,
     ) -> Self:
         """Read a deployed hospital's files, and open its store.
 
         state: the store's folder, if not the kit. predict: a share of a vertical model to apply.
         """
+        try:
+            roster = None if roster is None else read_code(roster)
+        except ValueError as error:
+            raise InputError(f"--roster cannot be used: {error}.") from None
         site_kit = Kit.read(kit, "site")
         site_study = read_study(study)
         policy = read_policy(kit)
@@ -88,7 +96,7 @@ class Hospital:
                 f"Cannot keep this site's state in {folder}: {error}. "
                 "Make room there, or give a folder that can be written with --state."
             ) from None
-        return cls(site_kit, site_study, policy, store, rows, folder, new_run, share)
+        return cls(site_kit, site_study, policy, store, rows, folder, new_run, share, roster)
 
     def join(self, sites: list[str]) -> None:
         """Take the run's sites, on which the study's replicates and so its plan depend."""

@@ -1,9 +1,11 @@
 """A site's own rules, which hold whatever the study or the coordinator says."""
 
 from pathlib import Path
+from typing import Annotated
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
+from fedcohort_core.protocol.identity import read_code
 from fedcohort_core.protocol.refusals import Refusal, RefusedError
 from fedcohort_core.settings import Settings
 from fedcohort_core.site.site import MIN_CELL
@@ -22,6 +24,13 @@ min_cell = {MIN_CELL}
 # min_cell training patients count. A vertical study, which has two parties, is exempt.
 # With only one, that site could work out this site's part of every sum.
 min_other_sites = {MIN_OTHER_SITES}
+
+# Whether to take the other sites of this site's first run on trust. If not, the client prints their
+# code and stops, until you have compared it with the other stewards and give it with --roster.
+trust_first_roster = true
+
+# The code of the only set of sites to work with.
+# roster = "00000-00000-00000-00000-00000-00000"
 
 # Whether to take part in methods that show the coordinator this site's own model or sums.
 allow_own_model = false
@@ -54,6 +63,12 @@ class Policy(Settings):
         MIN_OTHER_SITES,
         ge=0,
         description="The fewest other sites, each with min_cell training patients, to hide among.",
+    )
+    trust_first_roster: bool = Field(
+        True, description="Take the other sites of the first run on trust, with no code."
+    )
+    roster: Annotated[str, AfterValidator(read_code)] | None = Field(
+        None, description="The code of the only set of sites to work with."
     )
     allow_own_model: bool = Field(
         False, description="Join methods that show the coordinator this site's own model or sums."

@@ -122,6 +122,9 @@ def client(
     new_run: Annotated[
         bool, Option("--new-run", help="Agree to a run with slightly other patients or sites.")
     ] = False,
+    roster: Annotated[
+        str | None, Option(metavar="CODE", help="Trust the sites whose code you have compared.")
+    ] = None,
     predict: Annotated[
         Path | None, Option(metavar="DIR", help="Apply this party's share of a vertical model.")
     ] = None,
@@ -137,7 +140,9 @@ def client(
 
     terminal.show_messages(logging.INFO, timed=True)
     use_weights(weights)
-    hospital = Hospital.open(kit, study, data, state, new_run, mapping=mapping, predict=predict)
+    hospital = Hospital.open(
+        kit, study, data, state, new_run, mapping=mapping, predict=predict, roster=roster
+    )
     with devices.using(device):
         connection.attend(hospital, data, once=once)
 

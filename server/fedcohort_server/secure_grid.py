@@ -104,7 +104,7 @@ class SecureSumGrid(Grid):
         messages = [Message(message.content, node, message_type) for node in roll.nodes]
         total = np.zeros(release.size if is_sum else 0, form.dtype)
         clear_answers = {}
-        answered_sites = set()
+        histories = {}
         for reply in self._grid.send_and_receive(messages):
             if not roll.answered(reply, f"{release.stage.activity}: "):
                 continue
@@ -114,20 +114,32 @@ class SecureSumGrid(Grid):
                     total += _words(reply, release)
                 else:
                     clear_answers[site] = _values(reply, release)
+                histories[site] = envelope.history_of(reply)
             except (ValueError, KeyError, SafetensorError) as error:
                 raise FedcohortError(
                     f"{release.stage.activity}: the reply of site {site} was refused: "
                     f"{error if type(error) is ValueError else 'it is of the wrong type'}."
                 ) from None
-            answered_sites.add(site)
-        if len(answered_sites) < len(self.sites):
+        if len(histories) < len(self.sites):
             return None
         if is_sum:
+            _require_one_history(histories, release)
             return secure_sum.from_fixed(total, release.shapes, form)
         return {
             name: np.stack([clear_answers[site][name] for site in self.sites])
             for name in release.shapes
         }
+
+
+def _require_one_history(histories: dict[str, object], release: Release) -> None:
+    """Raise unless all sites have answered the same requests, without which a total is noise."""
+    first_site = min(histories)
+    if others := sorted(site for site in histories if histories[site] != histories[first_site]):
+        raise FedcohortError(
+            f"{release.stage.activity}: {', '.join(others)} answered other requests in this run "
+            f"than {first_site}, so the masks do not cancel. A site may have lost its state, or "
+            "joined another run meanwhile. Start a new run with another --out."
+        )
 
 
 def _words(reply: Message, release: Release) -> Array:

@@ -175,6 +175,25 @@ def test_changed_data_is_refused_until_restored_or_agreed(deploy, tmp_path):
     assert deployment.results("next")["sites"]["B"]["rows"] == 199
 
 
+def test_a_site_with_a_new_state_folder_is_trusted_only_with_the_rosters_code(deploy, tmp_path):
+    deployment = deploy(study(), hospitals())
+    deployment.run()
+    server = deployment.server(out="next")
+    moved = deployment.client("C", "--state", tmp_path / "new state")
+    doubters = [deployment.client(site, "--new-run") for site in "AB"]
+    for client in doubters:
+        client.ends(2)
+        assert "C has another identity than before" in client.text
+    server.says("does not yet trust this set of sites")
+    moved.says("the roster's code")
+    code = re.search(r"code ([\d-]{35})", moved.text)[1]
+    assert all(code in client.text for client in doubters)
+    convinced = [deployment.client(site, "--new-run", "--roster", code) for site in "AB"]
+    for party in (*convinced, moved, server):
+        party.ends(0)
+    assert deployment.results("next")["sites"].keys() == set("ABC")
+
+
 def test_a_dropped_link_a_frozen_client_and_a_full_disk_are_waited_out(deploy):
     deployment = deploy(long_study(1500), hospitals())
     with closing(Relay(deployment.port)) as relay:

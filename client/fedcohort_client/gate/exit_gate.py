@@ -12,7 +12,7 @@ from typing import Any
 
 from flwr.app import Context, Error, Message
 
-from fedcohort_client.gate import protection
+from fedcohort_client.gate import history, protection
 from fedcohort_client.gate.membership import Membership
 from fedcohort_client.hospital import Hospital, log
 from fedcohort_client.state.audit import Entry
@@ -46,8 +46,10 @@ class ExitGate:
         try:
             hospital = self._hospital(context)
             with hospital.store.transaction():
-                body = self._answer(hospital, message, lambda: handler(message, context))
-            return envelope.reply(message, body)
+                body, history_hash = self._answer(
+                    hospital, message, lambda: handler(message, context)
+                )
+            return envelope.reply(message, body, history_hash)
         except Exception as error:
             self.refused = _as_refusal(error)
         refusal = self.refused.refusal
@@ -59,8 +61,13 @@ class ExitGate:
         name = hospital.kit.name if hospital else ""
         return Message(Error(refusal.value, name), reply_to=message)
 
-    def _answer(self, hospital: Hospital, message: Message, work: Callable[[], Message]) -> bytes:
-        """Make the body of the reply, or raise. work: calls the handler behind the gate."""
+    def _answer(
+        self, hospital: Hospital, message: Message, work: Callable[[], Message]
+    ) -> tuple[bytes, bytes]:
+        """Make the body of the reply and the hash of its history, or raise.
+
+        work: calls the handler behind the gate.
+        """
         asked = Envelope.read(message)
         if asked.protocol != PROTOCOL:
             raise RefusedError(
@@ -70,7 +77,7 @@ class ExitGate:
             )
         hospital.join(Membership(hospital).engagement.sites)
         if asked.kind in ("Hello", "Roster", "SharedKey", "Finish"):
-            return self._control(hospital, asked)
+            return self._control(hospital, asked), b""
         membership = Membership(hospital)
         store = hospital.store
         study_digest = hospital.study.digest
@@ -91,9 +98,7 @@ class ExitGate:
                 "the client with --new-run.",
             )
         # One keying answers an exchange once, so no mask can ever cover two plaintexts.
-        engagement = membership.engagement
-        has_current_keys = engagement.shared_key and asked.keying == engagement.keying
-        if not has_current_keys or asked.keying == earlier_keying:
+        if not membership.has_keys(asked.keying) or asked.keying == earlier_keying:
             raise RefusedError(Refusal.STALE_KEYS, "The request needs fresh mask keys.")
         membership.check_data()
         membership.record_patients()
@@ -101,17 +106,22 @@ class ExitGate:
             self._announce(release)
         if hospital.study.privacy:
             protection.charge(hospital, digest)
-        answer = arrays.from_bytes(envelope.body_of(work()))
+        answer_bytes = envelope.body_of(work())
+        answer = arrays.from_bytes(answer_bytes)
+        is_sum = release.request.release == "sum"
         request = asked.open(release.request) if hospital.study.noised else None
         if relayed:
             assert hospital.correspondence
+            history_hash = b""
             body = hospital.correspondence.sealed(answer, round)
         else:
-            body = protection.protect(hospital, release, request, answer, digest)
+            summand = answer_bytes if is_sum else b""
+            history_hash = history.extend(store, study_digest, key, digest, summand)
+            body = protection.protect(hospital, release, request, answer, history_hash)
         store.set_answered(study_digest, key, digest, asked.keying)
         if relayed:
             form = "sealed"
-        elif release.request.release == "sum" and len(membership.engagement.sites) > 1:
+        elif is_sum and len(membership.engagement.sites) > 1:
             form = "masked"
         else:
             form = "clear"
@@ -127,7 +137,7 @@ class ExitGate:
             noisy=hospital.study.noised,
         )
         hospital.new_run = False
-        return body
+        return body, history_hash
 
     def _control(self, hospital: Hospital, asked: Envelope) -> bytes:
         """Answer a message of the handshake, or the end of the run."""
@@ -137,9 +147,8 @@ class ExitGate:
         if asked.kind == "Hello":
             body = membership.greet(asked.open(Hello)).model_dump_json().encode()
         elif asked.kind == "Roster":
-            membership.accept(asked.open(Roster))
+            detail = membership.accept(asked.open(Roster))
             body = membership.deal_shared_key().model_dump_json().encode()
-            detail = ", ".join(membership.engagement.sites)
         elif asked.kind == "SharedKey":
             membership.receive_shared_key(asked.open(SharedKey))
         else:

@@ -15,12 +15,14 @@ from cryptography.exceptions import InvalidTag
 from pydantic import BaseModel
 
 from fedcohort_client import own_results
+from fedcohort_client.gate import trust
 from fedcohort_client.hospital import Hospital, log
 from fedcohort_client.state import ledger
 from fedcohort_client.state.earlier_patients import EarlierPatients
 from fedcohort_core.protocol import secure_sum
 from fedcohort_core.protocol.envelope import PROTOCOL
 from fedcohort_core.protocol.handshake import Finish, Greeting, Hello, Roster, SharedKey
+from fedcohort_core.protocol.identity import Identity, roster_code
 from fedcohort_core.protocol.kit import name_of
 from fedcohort_core.protocol.refusals import Refusal, RefusedError
 from fedcohort_core.protocol.secure_sum import Masks
@@ -38,6 +40,7 @@ _NEW_RUN = (
 class Engagement(BaseModel):
     """What a site stores about its latest run of a study.
 
+    roster: the code of the sites' identities.
     data: digest of the rows. private_key, public_keys: for masks, in hex. keying: their name.
     phase: "finished" once the coordinator has said so, and "left" once the client has stopped.
     protocol: its version when the site joined the run.
@@ -48,6 +51,7 @@ class Engagement(BaseModel):
     run: str = ""
     data: str = ""
     sites: list[str] = []
+    roster: str = ""
     private_key: str = ""
     public_keys: dict[str, str] = {}
     keying: str = ""
@@ -131,15 +135,22 @@ class Membership:
             log.warning("%s has fewer cases than the study's min_cases.", hospital.kit.name)
         patients = self._declared_patients() if eligible else 0
         min_cell = hospital.policy.min_cell
-        return Greeting.sign(hospital.kit, hello, public_key, min_cell, eligible, patients)
+        identity = Identity(store.secret)
+        return Greeting.sign(
+            hospital.kit, identity, hello, public_key, min_cell, eligible, patients
+        )
 
-    def accept(self, roster: Roster) -> None:
-        """Take the run's sites and their mask keys, if the site's rules allow that roster."""
+    def accept(self, roster: Roster) -> str:
+        """Take the run's sites and their mask keys, if the site's rules allow that roster.
+
+        Returns the sites and their code, in words.
+        """
         hospital = self._hospital
         engagement = self.engagement
         if not engagement.private_key or engagement.keying:
             raise RefusedError(Refusal.STALE_KEYS, "A roster came without a hello.")
-        keys = self._verified_keys(roster)
+        greetings = self._verified_greetings(roster)
+        keys = {site: greeting.mask_key for site, greeting in greetings.items()}
         sites = sorted(keys)
         expected = hospital.study.roster(sites) or sites
         if sorted(map(str.casefold, sites)) != sorted(map(str.casefold, expected)):
@@ -152,11 +163,7 @@ class Membership:
             )
         if not isinstance(hospital.study, VerticalStudy):
             self._require_other_sites(
-                [
-                    greeting
-                    for greeting in roster.greetings
-                    if greeting.mask_key != keys[hospital.kit.name]
-                ]
+                [greeting for site, greeting in greetings.items() if site != hospital.kit.name]
             )
         if len(sites) == 1 and not hospital.policy.allow_own_model:
             raise RefusedError(
@@ -164,8 +171,14 @@ class Membership:
                 "With no other site the coordinator would see this site's own model, and this "
                 "site's policy.toml sets allow_own_model = false.",
             )
-        self.update(sites=sites, public_keys=keys, keying=roster.keying)
-        log.info("Taking part in a run of %d sites: %s.", len(sites), ", ".join(sites))
+        identities = {site: greeting.identity for site, greeting in greetings.items()}
+        trust.admit(hospital, identities)
+        self.update(
+            sites=sites, roster=roster_code(identities), public_keys=keys, keying=roster.keying
+        )
+        description = trust.describe(identities)
+        log.info("Taking part in a run of %d sites: %s.", len(sites), description)
+        return description
 
     def deal_shared_key(self) -> SharedKey:
         """Seal the shared key for every site, if this is the roster's first, and else for none.
@@ -177,7 +190,7 @@ class Membership:
         engagement = self.engagement
         if hospital.kit.name != engagement.sites[0]:
             return SharedKey(sealed={})
-        label = json.dumps(["shared key", self._study, engagement.sites, engagement.fresh_starts])
+        label = json.dumps(["shared key", self._study, engagement.roster, engagement.fresh_starts])
         key = hmac.digest(hospital.store.secret, label.encode(), "sha256")
         private_key = bytes.fromhex(engagement.private_key)
         return SharedKey(
@@ -212,6 +225,12 @@ class Membership:
                 own_results.write(self._hospital, finish.run)
             self._hospital.forget()
             self.update(phase="finished", private_key="", keying="", shared_key="")
+
+    def has_keys(self, keying: str) -> bool:
+        """Whether the site has agreed those mask keys, with sites that it still trusts."""
+        engagement = self.engagement
+        has_agreed = bool(engagement.shared_key) and keying == engagement.keying
+        return has_agreed and trust.still_admits(self._hospital, engagement.roster)
 
     def check_data(self) -> None:
         """Raise RefusedError if the rows are not those that the site joined the run with."""
@@ -279,22 +298,26 @@ class Membership:
             earlier.require_distinct()
         return earlier
 
-    def _verified_keys(self, roster: Roster) -> dict[str, str]:
-        """Verify the roster's signatures, and return each site's mask key by its name."""
+    def _verified_greetings(self, roster: Roster) -> dict[str, Greeting]:
+        """Verify the roster's signatures, and return each site's greeting by its name."""
         kit = self._hospital.kit
         engagement = self.engagement
         hello = Hello(run=engagement.run, study=self._hospital.study.canonical)
         try:
-            keys = {
-                name_of(greeting.verify(kit.authority, hello)): greeting.mask_key
+            greetings = {
+                name_of(greeting.verify(kit.authority, hello)): greeting
                 for greeting in roster.greetings
             }
         except ValueError as error:
             raise RefusedError(Refusal.BAD_KEYS, f"A site's key was refused: {error}.") from None
-        public_key = secure_sum.public_key(bytes.fromhex(engagement.private_key)).hex()
-        if keys.get(kit.name) != public_key or len(keys) != len(roster.greetings):
+        mask_key = secure_sum.public_key(bytes.fromhex(engagement.private_key)).hex()
+        # Were it not checked, all sites could be shown one invented roster, and so one code.
+        identity = Identity(self._hospital.store.secret).public_key
+        listed = greetings.get(kit.name)
+        is_listed = listed and (listed.mask_key, listed.identity) == (mask_key, identity)
+        if not is_listed or len(greetings) != len(roster.greetings):
             raise RefusedError(Refusal.BAD_KEYS, "The roster lacks this site, or repeats one.")
-        return keys
+        return greetings
 
 
 _parsed = lru_cache(maxsize=secure_sum.MAX_SITES)(Engagement.model_validate_json)

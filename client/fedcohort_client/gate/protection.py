@@ -37,15 +37,19 @@ def charge(hospital: Hospital, digest: bytes) -> None:
 
 
 def protect(
-    hospital: Hospital, release: Release, request: Request | None, answer: Arrays, digest: bytes
+    hospital: Hospital, release: Release, request: Request | None, answer: Arrays, history: bytes
 ) -> bytes:
-    """Turn an answer into the bytes that leave. request: needed in a private study."""
+    """Turn an answer into the bytes that leave.
+
+    request: needed in a private study. history: the hash of this request and all that led to it.
+    """
     clear = release.request.release == "each"
     private = hospital.study.noised
     expected = disclosure.supported(release.shapes) if clear and not private else release.shapes
     if arrays.shapes_of(answer) != expected:
         raise RefusedError(Refusal.UNPLANNED, "An answer did not have its planned shape.")
-    masks = Membership(hospital).masks()
+    membership = Membership(hospital)
+    masks = membership.masks()
     if private:
         assert request
         answer = _noisy(hospital, release, request, answer, masks.sites)
@@ -54,7 +58,8 @@ def protect(
     if clear:
         return arrays.to_bytes(answer)
     words = secure_sum.to_fixed(answer, release.shapes, masks.sites, release.request.words)
-    masks.apply(words, digest)
+    # So the masks cancel only among sites that were shown the same roster and the same requests.
+    masks.apply(words, membership.engagement.keying.encode() + history)
     return words.tobytes()
 
 

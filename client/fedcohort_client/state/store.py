@@ -20,6 +20,9 @@ CREATE TABLE IF NOT EXISTS audit (number INTEGER PRIMARY KEY, entry TEXT, hash T
 CREATE TABLE IF NOT EXISTS answered (
     study TEXT, exchange TEXT, request BLOB, keying TEXT, PRIMARY KEY (study, exchange)
 ) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS history (
+    study TEXT, exchange TEXT, history BLOB, answer BLOB, PRIMARY KEY (study, exchange)
+) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS memory (study TEXT, key TEXT, arrays BLOB, PRIMARY KEY (study, key));
 CREATE TABLE IF NOT EXISTS patient_sets (name TEXT PRIMARY KEY, hashes BLOB);
 """
@@ -127,6 +130,17 @@ class Store:
         """Delete the record of which of a study's requests were answered."""
         self._db.execute("DELETE FROM answered WHERE study = ?", [study])
 
+    def history(self, study: str, exchange: str) -> tuple[bytes, bytes] | None:
+        """Return the hashes of the run's history up to an exchange, and of its answer."""
+        query = "SELECT history, answer FROM history WHERE study = ? AND exchange = ?"
+        row = self._db.execute(query, [study, exchange]).fetchone()
+        return (row[0], row[1]) if row else None
+
+    def set_history(self, study: str, exchange: str, history: bytes, answer: bytes) -> None:
+        """Record the hashes that `history` returns."""
+        query = "REPLACE INTO history VALUES (?, ?, ?, ?)"
+        self._db.execute(query, [study, exchange, history, answer])
+
     def recall(self, study: str, key: str) -> Arrays:
         """Return the arrays remembered under a key, or raise KeyError."""
         query = f"SELECT arrays FROM memory WHERE {_PIECES} ORDER BY key"
@@ -146,10 +160,11 @@ class Store:
         self._db.executemany("INSERT INTO memory VALUES (?, ?, ?)", pieces)
 
     def forget_memory(self, study: str) -> None:
-        """Delete a study's remembered arrays.
+        """Delete a study's remembered arrays, and the history of requests that left them.
 
         Call it within a transaction, at whose end no byte of them remains in the store's files.
         """
+        self._db.execute("DELETE FROM history WHERE study = ?", [study])
         if not self._db.execute("SELECT 1 FROM memory WHERE study = ?", [study]).fetchone():
             return
         # A page that another study's rows keep in use may hold stale copies of this study's.

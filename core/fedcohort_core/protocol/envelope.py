@@ -98,9 +98,17 @@ def stamp(message: Message, keying: str) -> None:
     head_of(message)["keying"] = keying
 
 
-def reply(message: Message, body: bytes) -> Message:
-    """Make the reply to a message, with these bytes as its body."""
-    return Message(_content(body), reply_to=message)
+def reply(message: Message, body: bytes, history: bytes = b"") -> Message:
+    """Make the reply to a message. history: the hash of the requests that a site has answered."""
+    content = _content(body)
+    if history:
+        content["history"] = ConfigRecord({"hash": history})
+    return Message(content, reply_to=message)
+
+
+def history_of(reply: Message) -> object:
+    """The hash of the requests that led to a site's reply, to compare with the other sites'."""
+    return _record(reply, "history", ConfigRecord)["hash"]
 
 
 def head_of(message: Message) -> ConfigRecord:

@@ -29,6 +29,7 @@ class Refusal(IntEnum):
     EMPTY_SPLIT = 118
     EARLIER_RELEASE = 119
     NEARLY_SAME_PATIENTS = 120
+    UNCONFIRMED_ROSTER = 121
 
     @property
     def reason(self) -> str:
@@ -47,6 +48,7 @@ class Refusal(IntEnum):
             Refusal.SETUP,
             Refusal.SPENT,
             Refusal.NEARLY_SAME_PATIENTS,
+            Refusal.UNCONFIRMED_ROSTER,
         )
 
     @property
@@ -99,6 +101,10 @@ _REASONS = {
     Refusal.NEARLY_SAME_PATIENTS: (
         "answered an earlier run on nearly the same patients, and the two runs' totals would give "
         "away the few who differ; its steward can agree to this run with --new-run"
+    ),
+    Refusal.UNCONFIRMED_ROSTER: (
+        "does not yet trust this set of sites; its steward has been shown the roster's code, to "
+        "compare with the other stewards and give with --roster"
     ),
     Refusal.SETUP: "has stopped; its steward has been shown why",
 }

@@ -155,7 +155,7 @@ class Masks:
                 self._pairs.append((encryptor, operation))
 
     def apply(self, words: Array, exchange: bytes) -> None:
-        """Mask `words` in place. `exchange` is the digest of a request, answered once."""
+        """Mask `words` in place. `exchange` tells its request from all others of these keys."""
         # A 128-bit start that is as good as random, so no two exchanges' streams overlap.
         counter = hashlib.sha256(exchange).digest()[:16]
         for encryptor, _ in self._pairs:

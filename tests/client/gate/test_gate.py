@@ -14,6 +14,7 @@ from fedcohort_core import arrays
 from fedcohort_core.protocol import envelope, secure_sum
 from fedcohort_core.protocol.envelope import Envelope
 from fedcohort_core.protocol.handshake import Greeting, Roster, SharedKey
+from fedcohort_core.protocol.identity import Identity
 from fedcohort_core.protocol.plan import plan
 from fedcohort_core.protocol.refusals import Refusal
 from fedcohort_strategies.averaging.requests import Update
@@ -147,7 +148,7 @@ def test_a_mask_key_that_no_site_signed_is_refused(bench):
         Authority.new().kit("C", "site", ADDRESS),
         bench.authority.kit("C", "coordinator", ADDRESS),
     ):
-        forged = Greeting.sign(kit, bench.hello, bytes(range(32)), 10)
+        forged = Greeting.sign(kit, Identity(b"forger"), bench.hello, bytes(range(32)), 10)
         assert put(bench, Roster(greetings=[a, b, forged])) is Refusal.BAD_KEYS
 
 
