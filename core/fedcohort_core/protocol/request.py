@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
-from fedcohort_core.arrays import Shapes
+from fedcohort_core.arrays import Array, Shapes
 from fedcohort_core.protocol.secure_sum import WIDE, FixedPointFormat
 from fedcohort_core.protocol.stages import Stage
 from fedcohort_core.study.study import Study
@@ -66,5 +66,7 @@ class Request(BaseModel):
     def array_fields(cls) -> frozenset[str]:
         """The names of the fields that travel as arrays, and not as JSON."""
         return frozenset(
-            name for name, field in cls.model_fields.items() if field.annotation is np.ndarray
+            name
+            for name, field in cls.model_fields.items()
+            if field.annotation in (np.ndarray, Array)
         )
