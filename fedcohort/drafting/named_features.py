@@ -1,5 +1,6 @@
 """Finds the columns that `init --features` names in a table's header."""
 
+import re
 from collections.abc import Iterator
 from difflib import get_close_matches
 
@@ -57,5 +58,8 @@ def _hint(key: str, headers: dict[str, str], table: Table) -> str:
         name_in_export = table.mapping.of(name).name
         if name_in_export and column_key(name_in_export) == key:
             return f' The mapping renames it "{name}".'
+    pieces = re.split(r"[;\s]+", key)
+    if len(pieces) > 1 and all(piece in headers for piece in pieces):
+        return " Separate the names by commas, as in age,sex."
     nearest = get_close_matches(key, headers, n=1)
     return f' Did you mean "{headers[nearest[0]]}"?' if nearest else ""

@@ -271,6 +271,9 @@ def test_every_wrong_name_among_the_features_is_reported_at_once(tmp_path):
         '"patientid" is the identifier. Take it out of --features.',
         '"hospital" is the site column. Take it out of --features.',
     ]
+    for mistyped in ("age;smoker", "age smoker"):
+        with pytest.raises(InputError, match="Separate the names by commas"):
+            drafted(tmp_path, untidy(), "died", features=[mistyped])
     with pytest.raises(InputError, match="names no column"):
         drafted(tmp_path, untidy(), "died", features=[" ,"])
 
