@@ -176,13 +176,17 @@ class TableCell(Part):
 
 
 class SiteComparison(Part):
-    """A test of whether a variable differs between sites. It is empty if none was made."""
+    """A test of whether a variable differs between sites. It is empty if none was made.
+
+    p_adjusted_between: in place of the figures, where they would give away a withheld count.
+    """
 
     name: str = ""
     statistic: float = 0
     df: int = 0
     p: float = 0
     p_adjusted: float = 0
+    p_adjusted_between: tuple[float, float] | None = None
 
 
 class TableRow(Part):

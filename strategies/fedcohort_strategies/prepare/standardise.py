@@ -35,6 +35,8 @@ from fedcohort_strategies.prepare.requests.preparation import (
 _CONSTANT = 1e-14
 # The exchanges, in order. BUILT_SUMS is for the terms of splines and interactions.
 HOLDERS, REFERENCES, SUMS, BUILT_SUMS, SQUARES, ADOPT, DONE = range(7)
+# How the reason begins for a term that only the saved model has.
+UNTESTED = "in every split"
 
 
 @dataclass(frozen=True)
@@ -294,12 +296,14 @@ def _reasons_for_omission(study: Study, moments: Moments) -> dict[str, str]:
         elif moments.common[replicate, index]:
             reason = "it is constant"
         elif is_in_saved_model:
-            reason = "too few patients have it for the sums of a split to hide them"
+            reason = "too few patients have it to stay hidden when the splits are compared"
         elif term.bound is not None:
             reason = f"{rare} have a value other than 0"
         else:
             reason = f"{rare} have this level, or the reference level, so the two are merged"
-        if is_in_saved_model:
+        if is_in_saved_model and is_used[study.tested].any():
             reason = f"in some splits only, where {reason}"
+        elif is_in_saved_model:
+            reason = f"{UNTESTED}, where {reason}. The saved model has it, but no result tests it"
         reasons[term.name] = reason
     return reasons

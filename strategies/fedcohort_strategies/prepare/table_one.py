@@ -22,7 +22,7 @@ from fedcohort_core.site.ranks import midranks
 from fedcohort_core.site.rows import Rows
 from fedcohort_core.site.site import Site
 from fedcohort_core.study.dictionary import Number
-from fedcohort_strategies.prepare import table_results
+from fedcohort_strategies.prepare import site_tests, table_results
 from fedcohort_strategies.prepare.coverage import described_patients
 from fedcohort_strategies.prepare.quantiles import Quartiles
 from fedcohort_strategies.prepare.requests.description import (
@@ -96,9 +96,7 @@ class TableOne(Method[Description]):
             case Step.TOTALS:
                 return TableTotals(stage=stage, common=state.common, cuts=state.cuts)
             case Step.CONTRASTS:
-                shares = self._shares(state)
-                ranks = _centred_ranks(state)
-                return Contrasts(stage=stage, shares=shares, cuts=state.cuts, ranks=ranks)
+                return self._contrasts_request(state)
         return None
 
     def tell(self, state: Description, answer: Arrays) -> Description:
@@ -158,15 +156,25 @@ class TableOne(Method[Description]):
         for site, patients in zip(history.sites, state.site_patients, strict=True):
             results.sites[site].patients = whole(patients)
 
+    def _contrasts_request(self, state: Description) -> Contrasts:
+        """Ask for the statistics. A variable whose statistic must not be sent gets zeros."""
+        shares = self._shares(state)
+        ranks = _centred_ranks(state)
+        for variable, place in variables(self.study):
+            if not site_tests.may_be_exact(state, variable, place):
+                asked = shares if isinstance(place, slice) else ranks
+                asked[place] = 0
+        return Contrasts(stage=self.stage.name, shares=shares, cuts=state.cuts, ranks=ranks)
+
     def _with_tests(self, state: Description, answer: Arrays) -> Description:
         """Finish Pearson's statistic for each category, and Kruskal and Wallis's (1952) H."""
         statistic = answer["statistic"].copy()
         freedom = answer["sites"] - 1
-        shares = self._shares(state)
         ranks = _centred_ranks(state)
         for variable, place in variables(self.study):
             if isinstance(place, slice):
-                freedom[variable] *= np.count_nonzero(shares[place]) - 1
+                common_levels = np.count_nonzero(state.common[place])
+                freedom[variable] = (len(state.site_levels) - 1) * (common_levels - 1)
             elif total_sum_of_squares := state.bins[place] @ ranks[place] ** 2:
                 patients = state.bins[place].sum()
                 statistic[variable] *= (patients - 1) / total_sum_of_squares
@@ -226,7 +234,8 @@ class TableOne(Method[Description]):
             else:
                 patients[variable] = bins[place].sum()
                 rank_sum = bins[place] @ request.ranks[place]
-                statistic[variable] = rank_sum**2 / max(patients[variable], 1)
+                # With all its digits, the total could be solved for each site's sum of ranks.
+                statistic[variable] = round(rank_sum**2 / max(patients[variable], 1), 4)
         return {"statistic": statistic, "sites": patients > 0}
 
     def _grid(self, state: Description) -> Array:

@@ -1,4 +1,4 @@
-"""Table 1 as it is published: rounded, with small counts withheld and p-values adjusted."""
+"""Table 1 as it is published: rounded, and with small counts withheld."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
@@ -16,13 +16,10 @@ from fedcohort_core.results.results import (
 )
 from fedcohort_core.study.dictionary import Category, label
 from fedcohort_core.study.study import Study
+from fedcohort_strategies.prepare import site_tests
 
 if TYPE_CHECKING:
     from fedcohort_strategies.prepare.table_one import Description
-
-
-# More digits than this would let the statistic be solved for a withheld count.
-_SMALLEST_P = 1e-10
 
 
 def variables(study: Study) -> Iterator[tuple[int, slice | int]]:
@@ -83,8 +80,7 @@ def table(study: Study, sites: list[str], description: Description) -> dict[str,
     for (variable, place), row in zip(variables(study), rows.values(), strict=True):
         if variable < len(study.features):
             row.all.absent_sites = len(sites) - int(description.holding[variable])
-        name = "chi-square" if isinstance(place, slice) else "Kruskal-Wallis"
-        row.test = _test(description, variable, name)
+        row.test = site_tests.compare(description, variable, place)
     return rows
 
 
@@ -108,24 +104,3 @@ def _level_names(study: Study, variable: int) -> list[str]:
     feature = [*study.features.values(), None][variable]
     levels = feature.levels if isinstance(feature, Category) else study.outcome.groups
     return [label(level) for level in levels]
-
-
-def _test(description: Description, variable: int, name: str) -> SiteComparison:
-    """Look up a statistic in the chi-square distribution, and adjust its p-value by Bonferroni."""
-    # Imported here because `check` has no use for SciPy.
-    from scipy import special
-
-    statistic = description.statistic[variable]
-    freedom = int(description.freedom[variable])
-    if freedom <= 0:
-        return SiteComparison()
-    p_value = max(float(special.chdtrc(freedom, statistic)), _SMALLEST_P)
-    tests = int((description.freedom > 0).sum())
-    adjusted = min(p_value * tests, 1)
-    return SiteComparison(
-        name=name,
-        statistic=float(f"{statistic:.3g}"),
-        df=freedom,
-        p=float(f"{p_value:.2g}"),
-        p_adjusted=float(f"{adjusted:.2g}"),
-    )

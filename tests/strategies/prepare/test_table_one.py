@@ -16,6 +16,7 @@ from fedcohort_core.protocol import envelope
 from fedcohort_core.protocol.envelope import Envelope
 from fedcohort_core.results.results import Results
 from fedcohort_server import page
+from fedcohort_strategies.prepare import site_tests, table_results
 
 
 @pytest.fixture(scope="module")
@@ -63,23 +64,22 @@ def test_counts_quartiles_and_tests_match_scipy(heart):
             expected = stats.chi2_contingency(
                 [counts(r, name, levels) for r in sites.values()], False
             )
-            assert variable_summary["test"]["statistic"] == pytest.approx(
-                expected.statistic, rel=5e-3
-            )
-            assert variable_summary["test"]["df"] == expected.dof
-        else:
-            for cell, rows in columns:
-                if cell["quartiles"]:
-                    values = rows[name].dropna()
-                    ends = [
-                        np.percentile(values, [25, 50, 75], method=m) for m in ("lower", "higher")
-                    ]
-                    assert (np.clip(cell["quartiles"], *ends) == cell["quartiles"]).all()
-            samples = [rows[name].dropna() for rows in sites.values() if rows[name].notna().any()]
-            expected = stats.kruskal(*samples)
-            assert variable_summary["test"]["statistic"] ** 0.5 == pytest.approx(
-                expected.statistic**0.5, abs=0.1, rel=0.02
-            )
+            low, high = variable_summary["test"]["p_adjusted_between"]
+            assert low <= min(expected.pvalue * 14, 1) <= high
+            continue
+        for cell, rows in columns:
+            if cell["quartiles"]:
+                values = rows[name].dropna()
+                ends = [np.percentile(values, [25, 50, 75], method=m) for m in ("lower", "higher")]
+                assert (np.clip(cell["quartiles"], *ends) == cell["quartiles"]).all()
+        samples = [rows[name].dropna() for rows in sites.values() if rows[name].notna().any()]
+        if min(map(len, samples)) < 40:
+            assert variable_summary["test"]["p_adjusted_between"] == [0, 1]
+            continue
+        expected = stats.kruskal(*samples)
+        assert variable_summary["test"]["statistic"] ** 0.5 == pytest.approx(
+            expected.statistic**0.5, abs=0.1, rel=0.02
+        )
         assert variable_summary["test"]["p_adjusted"] == pytest.approx(
             min(variable_summary["test"]["p"] * 14, 1), rel=0.1
         )
@@ -169,3 +169,66 @@ def test_one_test_set_gives_no_small_count_of_errors(public_data):
             errors[name] = ((finished.models["m"].risk(test) > 0.5) != (test.num > 0)).sum()
     assert min(errors.values()) == 8
     assert not any(site["accuracy"] for site in metrics_by_site.values())
+
+
+def with_flag(counts):
+    sites = synthetic.hospitals((115, 479, 350))
+    for rows, count in zip(sites.values(), counts, strict=True):
+        rows["flag"] = np.where(rows.index < count, "yes", "no")
+    return synthetic.study(features={"flag": {"type": "category", "levels": ["no", "yes"]}}), sites
+
+
+def test_with_no_count_withheld_the_chi_square_is_scipys():
+    table, sites = with_flag((20, 50, 60))
+    test = synthetic.run(table, sites).results["table_one"]["flag"]["test"]
+    expected = stats.chi2_contingency([[20, 95], [50, 429], [60, 290]], correction=False)
+    assert test["statistic"] == pytest.approx(expected.statistic, rel=5e-3)
+    assert test["df"] == expected.dof
+    assert test["p_adjusted"] == pytest.approx(expected.pvalue * 5, rel=0.05)
+
+
+@pytest.mark.parametrize("is_guarded", [True, False])
+def test_no_statistic_tells_apart_tables_that_show_the_same_counts(monkeypatch, is_guarded):
+    if not is_guarded:
+        monkeypatch.setattr(site_tests, "may_be_exact", lambda *_: True)
+    seen = []
+    for flagged in ((1, 5, 6), (2, 6, 4)):
+        bench = Bench(*with_flag(flagged))
+        history = bench.driver.new_history()
+        for method in bench.study.methods():
+            state = bench.driver.run(method, history)
+            if method.kind == "table":
+                break
+        flag = table_results.table(bench.study, history.sites, state)["flag"]
+        seen.append((flag, state.statistic[3]))
+    (first, first_total), (second, second_total) = seen
+    assert (first.sites, first.all) == (second.sites, second.all)
+    assert (first.test == second.test) is is_guarded
+    assert (first_total == second_total) == is_guarded
+
+
+def test_the_bounds_hold_the_exact_p_value():
+    rng = np.random.default_rng(0)
+    informative = 0
+    for _ in range(2000):
+        sites, levels = rng.integers(2, 6, 2)
+        shares = rng.dirichlet(np.full(levels, rng.choice([1, 30, 1000])), sites)
+        table = rng.multinomial(rng.choice([0, 8, 60, 400, 5000], sites), shares)
+        tested = table[table.any(axis=1)]
+        if len(tested) < 2 or table.sum(axis=0).min() < 10:
+            continue
+        shown = rounded(table, table, 10)
+        least, most = np.nan_to_num(shown - 2), np.nan_to_num(shown + 2, nan=12)
+        low, high = site_tests.p_value_bounds(least, most)
+        assert low <= stats.chi2_contingency(tested, correction=False).pvalue <= high
+        informative += high < 0.05 or low > 0.05
+    assert informative > 500
+
+
+def test_the_report_says_when_no_split_tests_a_term_of_the_saved_model():
+    table, sites = with_flag((2, 6, 6))
+    results = synthetic.run(table, sites).results
+    assert results["omitted_terms"]["flag=yes"].startswith("in every split")
+    report = page.render(synthetic.parse(table), Results.model_validate(results))["report.html"]
+    assert "no result tests it" in report
+    assert "the models that were tested did not" in report

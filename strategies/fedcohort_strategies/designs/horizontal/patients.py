@@ -102,7 +102,14 @@ def _shares(counts: list[int | None], denominators: list[int | None]) -> list[st
 def _p_value(test: SiteComparison) -> str:
     if not test.name:
         return ""
-    return "<0.001" if test.p_adjusted < 1e-3 else f"{test.p_adjusted:g}"
+    low, high = test.p_adjusted_between or (test.p_adjusted, test.p_adjusted)
+    if low < 1e-3 and high == 1:
+        return WITHHELD
+    if high < 1e-3:
+        return "<0.001"
+    if low < 1e-3:
+        return f"≤{high:g}"
+    return f"{low:g}" if low == high else f"{low:g} to {high:g}"
 
 
 def _median(cell: TableCell) -> str:

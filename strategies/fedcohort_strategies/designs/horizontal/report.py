@@ -166,7 +166,7 @@ class HorizontalReport(StudyReport):
             "Counts are rounded to the nearest 5, so they may not add up. A dash is withheld: it "
             f"rests on about {self.results.min_cell} patients or fewer, or could give such a count "
             "away. P compares the sites, by chi-square or Kruskal-Wallis test with Bonferroni's "
-            "correction."
+            "correction. Where it could give a withheld count away, it is a range or a dash."
         ]
         if not self.totals.rows:
             rounding.append(
@@ -210,6 +210,7 @@ class HorizontalReport(StudyReport):
             sentences(self.models(), self.balancing()),
             sentences(
                 self.validation(),
+                statements.untested_terms(study, results),
                 statements.coverage(results),
                 self.performance.measures(),
                 statements.heterogeneity(results),

@@ -5,6 +5,7 @@ from fedcohort_core.results.results import Results
 from fedcohort_core.results.wording import listed, plural
 from fedcohort_core.study.dictionary import Category, Number, label
 from fedcohort_core.study.study import Study
+from fedcohort_strategies.prepare.standardise import UNTESTED
 
 
 def predictors(study: Study) -> str:
@@ -75,6 +76,22 @@ def baselines(study: Study, results: Results) -> str:
     return " ".join(sentences)
 
 
+def untested_terms(study: Study, results: Results) -> str:
+    """Which of the saved model's terms no test split had, if any."""
+    titles = names.terms(study)
+    untested = [
+        f'"{titles.get(term, term)}"'
+        for term, reason in results.omitted_terms.items()
+        if reason.startswith(UNTESTED)
+    ]
+    if not untested:
+        return ""
+    return (
+        f"The final model includes {listed(untested, 20)}, but the models that were tested did "
+        "not, so the reported performance does not assess that part of it."
+    )
+
+
 def coverage(results: Results) -> str:
     """Which sites the results leave out, if any."""
     left_out = results.sites_left_out_of_all
@@ -114,5 +131,6 @@ def site_comparison(results: Results) -> str:
         return rounding
     return (
         "Sites were compared by chi-square tests for categories and Kruskal-Wallis tests for "
-        f"binned numbers, with Bonferroni's correction. {rounding}"
+        f"binned numbers, with Bonferroni's correction. {rounding} A P value that could reveal a "
+        "withheld count was bounded from the counts shown, or withheld."
     )
