@@ -2,21 +2,26 @@
 
 import re
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
-from bench import Bench
+from bench import ADDRESS, Bench
 from fedcohort import InputError
+from fedcohort.authority import Authority
+from fedcohort.simulating import simulated_sites
+from fedcohort.simulating.site_data import read_parties
 from fedcohort_client import briefing
 from fedcohort_client.app import Responder
 from fedcohort_client.policy import Policy
 from fedcohort_client.state.store import Store
-from fedcohort_core.protocol.handshake import Greeting, Roster
+from fedcohort_core.protocol import envelope
+from fedcohort_core.protocol.handshake import Greeting, Hello, Roster
 from fedcohort_core.protocol.identity import Identity, read_code, roster_code
 from fedcohort_core.protocol.refusals import Refusal
 from fedcohort_strategies.prepare.requests.preparation import ValueCounts
 from rogue import greetings, put, rekey
-from synthetic import hospitals, study
+from synthetic import hospitals, parse, study
 
 CODE = r"\d{5}(?:-\d{5}){5}"
 
@@ -174,3 +179,25 @@ def test_a_code_is_read_however_it_is_spaced_but_not_with_a_digit_missing(tmp_pa
     (tmp_path / "policy.toml").write_text(f'roster = "{code[:-1]}"')
     with pytest.raises(InputError, match=r"(?s)roster.*30 digits"):
         Policy.read(tmp_path / "policy.toml")
+
+
+def test_the_relay_cannot_put_itself_between_two_parties_that_know_each_other():
+    import vertical
+
+    table, data = vertical.two_tables()
+    parsed, authority = parse(table), Authority.new()
+    kits = {name: authority.kit(name, "site", ADDRESS) for name in data}
+    parties = {
+        name: Responder(simulated_sites.hospital(parsed, kits[name], rows))
+        for name, rows in read_parties(parsed, data).items()
+    }
+    relay = SimpleNamespace(sites=parties, hello=Hello(run="0" * 16, study=parsed.canonical))
+
+    def clinic_takes_the_roster():
+        (message,) = envelope.address(Roster(greetings=greetings(relay, data)), [2])
+        return not parties["clinic"](message).has_error()
+
+    assert clinic_takes_the_roster()
+    invent(relay, ["lab"])
+    assert not clinic_takes_the_roster()
+    assert "lab has another identity" in str(parties["clinic"].gate.refused)
