@@ -180,11 +180,12 @@ def test_a_site_with_a_new_state_folder_is_trusted_only_with_the_rosters_code(de
     deployment.run()
     server = deployment.server(out="next")
     moved = deployment.client("C", "--state", tmp_path / "new state")
-    doubters = [deployment.client(site, "--new-run") for site in "AB"]
+    doubters = [deployment.client(site) for site in "AB"]
     for client in doubters:
         client.ends(2)
         assert "C has another identity than before" in client.text
-    server.says("does not yet trust this set of sites")
+        assert "--new-run" in client.text
+    server.says("with another set of sites")
     moved.says("the roster's code")
     code = re.search(r"code ([\d-]{35})", moved.text)[1]
     assert all(code in client.text for client in doubters)

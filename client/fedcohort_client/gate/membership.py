@@ -31,9 +31,9 @@ from fedcohort_strategies.designs.vertical.study import VerticalStudy
 
 _COUNT_STEP = 5
 _NEW_RUN = (
-    "If you agree to a new run, have the coordinator start one with another --out, and start the "
-    "client with --new-run. By comparing the two runs, the coordinator may learn about the "
-    "patients or the sites that are in only one of them."
+    "If you agree to a new run, start the client with --new-run. The coordinator must start that "
+    "run with another --out, unless it already has. By comparing the two runs, the coordinator may "
+    "learn about the patients or the sites that are in only one of them."
 )
 
 
@@ -45,6 +45,7 @@ class Engagement(BaseModel):
     phase: "finished" once the coordinator has said so, and "left" once the client has stopped.
     protocol: its version when the site joined the run.
     shared_key: the sites' key for blinding, in hex. fresh_starts: how often answers were forgotten.
+    has_begun: whether the site has answered a request of this run.
     patients_recorded: whether the store has the run's patients, to compare later runs with.
     """
 
@@ -59,6 +60,7 @@ class Engagement(BaseModel):
     protocol: int = 1
     shared_key: str = ""
     fresh_starts: int = 0
+    has_begun: bool = False
     patients_recorded: bool = False
 
 
@@ -112,9 +114,11 @@ class Membership:
                     "you agree to spend it again, start the client with --new-run.",
                 )
             hospital.forget()
-            if hospital.new_run:
-                hospital.store.forget_answers(self._study)
-                self.update(fresh_starts=self.engagement.fresh_starts + 1)
+            self.update(has_begun=False)
+        # The steward may agree only after a first refusal of this run, and that is still in time.
+        if hospital.new_run and not self.engagement.has_begun and store.has_answered(self._study):
+            store.forget_answers(self._study)
+            self.update(fresh_starts=self.engagement.fresh_starts + 1)
         if hospital.store.has_answered(self._study):
             self.check_data()
         self._compare_patients()
@@ -155,12 +159,9 @@ class Membership:
         expected = hospital.study.roster(sites) or sites
         if sorted(map(str.casefold, sites)) != sorted(map(str.casefold, expected)):
             raise RefusedError(Refusal.BAD_KEYS, "The roster is not the study's two parties.")
-        if sites != engagement.sites and hospital.store.has_answered(self._study):
-            raise RefusedError(
-                Refusal.SITES_CHANGED,
-                f"This site answered for this study together with {', '.join(engagement.sites)}, "
-                f"but the coordinator now lists {', '.join(sites)}. {_NEW_RUN}",
-            )
+        identities = {site: greeting.identity for site, greeting in greetings.items()}
+        if hospital.store.has_answered(self._study):
+            self._require_same_sites(identities)
         if not isinstance(hospital.study, VerticalStudy):
             self._require_other_sites(
                 [greeting for site, greeting in greetings.items() if site != hospital.kit.name]
@@ -171,7 +172,6 @@ class Membership:
                 "With no other site the coordinator would see this site's own model, and this "
                 "site's policy.toml sets allow_own_model = false.",
             )
-        identities = {site: greeting.identity for site, greeting in greetings.items()}
         trust.admit(hospital, identities)
         self.update(
             sites=sites, roster=roster_code(identities), public_keys=keys, keying=roster.keying
@@ -246,7 +246,7 @@ class Membership:
         if not self.engagement.patients_recorded:
             # Another study may have been answered since this run's greeting.
             self._compare_patients().record()
-            self.update(patients_recorded=True)
+            self.update(patients_recorded=True, has_begun=True)
 
     def masks(self) -> Masks:
         """This site's masks under the current keys."""
@@ -269,6 +269,27 @@ class Membership:
         # A study of a saved model has no split, so there this counts every patient.
         patients = rows.count_patients(~rows.test)
         return patients - patients % _COUNT_STEP if patients >= hospital.policy.min_cell else 0
+
+    def _require_same_sites(self, identities: dict[str, str]) -> None:
+        """Refuse other sites than those with which this site has answered for the study."""
+        engagement = self.engagement
+        sites = sorted(identities)
+        if sites != engagement.sites:
+            change = f"the coordinator now lists {', '.join(sites)}"
+        elif engagement.roster not in ("", roster_code(identities)):
+            change = "not all of them have the same identity now"
+        else:
+            return
+        message = (
+            f"This site answered for this study together with {', '.join(engagement.sites)}, "
+            f"but {change}. {_NEW_RUN}"
+        )
+        # The steward is told at once of all that they would have to agree to.
+        try:
+            trust.admit(self._hospital, identities)
+        except RefusedError as distrust:
+            message += f"\nAlso: {distrust}"
+        raise RefusedError(Refusal.SITES_CHANGED, message)
 
     def _require_other_sites(self, others: list[Greeting]) -> None:
         """Refuse a run with too few other sites.

@@ -42,7 +42,8 @@ def admit(hospital: Hospital, identities: dict[str, str]) -> None:
         cause = f"This site's {policy.FILE} demands the roster {hospital.policy.roster}."
         raise _refusal(cause, identities, f"put that code in {policy.FILE}.")
     if hospital.roster not in (None, code):
-        raise _refusal(f"The client was started with the roster {hospital.roster}.", identities)
+        cause = f"--roster gives {hospital.roster}, which is mistyped or is another roster's code."
+        raise _refusal(cause, identities)
     others = {site: key for site, key in identities.items() if site != hospital.kit.name}
     trusted = _trusted(hospital)
     if code in (hospital.policy.roster, hospital.roster):

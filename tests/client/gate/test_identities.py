@@ -160,6 +160,24 @@ def test_sites_cannot_be_shown_one_code_by_inventing_their_own_identities_too(be
     assert put(bench, Roster(greetings=[forged, b, c])) is Refusal.BAD_KEYS
 
 
+def test_a_steward_can_agree_to_a_fourth_site_after_refusing_that_run(bench):
+    bench.grid = bench.connect(list("ABC"))
+    bench.driver.grid = bench.grid
+    bench.scaling()
+    bench.hello = Hello(run="1" * 16, study=bench.study.canonical)
+    assert offer(bench, "ABCD") is Refusal.SITES_CHANGED
+    assert "--new-run" in told(bench)
+    hospital = bench.sites["A"].hospital
+    hospital.new_run, hospital.roster = True, re.search(CODE, told(bench))[0]
+    assert offer(bench, "ABCD") is None
+
+
+def test_new_run_does_not_change_the_sites_of_a_run_that_has_begun(bench):
+    bench.scaling()
+    bench.sites["A"].hospital.new_run = True
+    assert offer(bench, "ABC") is Refusal.SITES_CHANGED
+
+
 def test_every_sites_audit_shows_the_same_code(bench):
     rekey(bench)
     for responder in bench.sites.values():
