@@ -76,7 +76,7 @@ def assemble(study: Study, sites: list[str], shown: ShownColumns) -> dict[str, T
 
 def table(study: Study, sites: list[str], description: Description) -> dict[str, TableRow]:
     """Table 1 from exact totals, with the tests of whether the sites differ."""
-    rows = assemble(study, sites, _shown(description))
+    rows = assemble(study, sites, _shown(study, description))
     for (variable, place), row in zip(variables(study), rows.values(), strict=True):
         if variable < len(study.features):
             row.all.absent_sites = len(sites) - int(description.holding[variable])
@@ -84,12 +84,19 @@ def table(study: Study, sites: list[str], description: Description) -> dict[str,
     return rows
 
 
-def _shown(description: Description) -> ShownColumns:
+def _shown(study: Study, description: Description) -> ShownColumns:
     """Round the totals, and withhold the small ones. A zero at all sites exposes nobody."""
     min_cell = description.min_cell
     levels = rounded(description.levels, description.levels, min_cell)
     levels = np.where(description.occupied, levels, 0)
     missing = rounded(description.missing, description.missing, min_cell)
+    has_few_missing = np.append(np.isnan(missing) & (description.missing > 0), False)
+    for variable, place in variables(study):
+        if isinstance(place, slice):
+            counts = levels[place]
+            # The patients less one count would leave the withheld ones, which are at least 1.
+            if (counts > 0).sum() == 1 and (np.isnan(counts).any() or has_few_missing[variable]):
+                levels[place] = np.where(counts > 0, np.nan, counts)
     missing = np.vstack([missing, description.site_missing])
     has_quartiles = description.bins.sum(axis=1, keepdims=True) >= 4 * min_cell
     quartiles = np.where(has_quartiles, description.quartiles, np.nan)

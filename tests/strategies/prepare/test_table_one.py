@@ -232,3 +232,10 @@ def test_the_report_says_when_no_split_tests_a_term_of_the_saved_model():
     report = page.render(synthetic.parse(table), Results.model_validate(results))["report.html"]
     assert "no result tests it" in report
     assert "the models that were tested did not" in report
+
+
+@pytest.mark.parametrize(("flagged", "shown"), [(0, [945, 0]), (1, [None, None]), (13, [930, 15])])
+def test_the_patients_less_a_common_level_do_not_count_a_rare_one(flagged, shown):
+    """Of 944 patients, "945" without the flag would leave exactly one with it."""
+    column = synthetic.run(*with_flag((0, flagged, 0))).results["table_one"]["flag"]["all"]
+    assert list(column["levels"].values()) == shown
