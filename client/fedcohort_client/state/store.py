@@ -127,8 +127,9 @@ class Store:
         self._db.execute(query, [study, exchange, request, keying])
 
     def forget_answers(self, study: str) -> None:
-        """Delete the record of which of a study's requests were answered."""
+        """Delete the record of which of a study's requests were answered, and in what order."""
         self._db.execute("DELETE FROM answered WHERE study = ?", [study])
+        self._db.execute("DELETE FROM history WHERE study = ?", [study])
 
     def history(self, study: str, exchange: str) -> tuple[bytes, bytes] | None:
         """Return the hashes of the run's history up to an exchange, and of its answer."""

@@ -39,7 +39,7 @@ def test_permuted_copies_of_a_network_match_back_to_it(monkeypatch, hidden):
             layer[: len(order), -1], before = source[order, -1], order
         return permuted_weights
 
-    monkeypatch.setattr(FedMa, "_fresh", permuted)
+    monkeypatch.setattr(FedMa, "_random_start", permuted)
     monkeypatch.setattr(DenseLearner, "train", lambda self, weights, *_: weights)
     model = {"type": "mlp", "hidden": hidden, "strategy": "fedma", "rounds": 2}
     table = study({"m": model | {"matching": {"variance": 1e-5}}}, split=FIXED)
